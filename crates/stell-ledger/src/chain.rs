@@ -19,8 +19,13 @@ pub struct Event {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// `head` is the last hash; whoever keeps it elsewhere can also tell a chain that was rewritten whole.
-    Intact { events: i64, head: String },
-    Broken { at: i64 },
+    Intact {
+        events: i64,
+        head: String,
+    },
+    Broken {
+        at: i64,
+    },
 }
 
 struct Stored {
@@ -83,14 +88,18 @@ impl Ledger {
     /// The last `most` events numbered above `after`, oldest first.
     pub fn events(&self, run: Option<&str>, after: i64, most: Option<u32>) -> Result<Vec<Event>> {
         let of_run = if run.is_some() { "run = ?1" } else { "?1 IS NULL" };
-        let query = format!("SELECT {COLUMNS} FROM events WHERE {of_run} AND number > ?2 ORDER BY number DESC LIMIT ?3");
+        let query =
+            format!("SELECT {COLUMNS} FROM events WHERE {of_run} AND number > ?2 ORDER BY number DESC LIMIT ?3");
         let mut events = self.query_events(&query, params![run, after, most.map_or(-1, i64::from)])?;
         events.reverse();
         Ok(events)
     }
 
     pub fn events_of_kind(&self, run: &str, kind: &str) -> Result<Vec<Event>> {
-        self.query_events(&format!("SELECT {COLUMNS} FROM events WHERE run = ? AND kind = ? ORDER BY number"), [run, kind])
+        self.query_events(
+            &format!("SELECT {COLUMNS} FROM events WHERE run = ? AND kind = ? ORDER BY number"),
+            [run, kind],
+        )
     }
 
     fn query_events(&self, query: &str, values: impl rusqlite::Params) -> Result<Vec<Event>> {

@@ -148,13 +148,17 @@ impl Ledger {
     /// Newest first.
     pub fn runs(&self, project: Option<&Path>) -> Result<Vec<Run>> {
         match project {
-            Some(project) => self.query_runs(&format!("WHERE project = ? {NEWEST_FIRST}"), [project.as_os_str().as_bytes()]),
+            Some(project) => {
+                self.query_runs(&format!("WHERE project = ? {NEWEST_FIRST}"), [project.as_os_str().as_bytes()])
+            }
             None => self.query_runs(NEWEST_FIRST, []),
         }
     }
 
     pub fn latest_run(&self, project: &Path) -> Result<Option<Run>> {
-        Ok(self.query_runs(&format!("WHERE project = ? {NEWEST_FIRST} LIMIT 1"), [project.as_os_str().as_bytes()])?.pop())
+        Ok(self
+            .query_runs(&format!("WHERE project = ? {NEWEST_FIRST} LIMIT 1"), [project.as_os_str().as_bytes()])?
+            .pop())
     }
 
     /// This project's runs that are running or wait for review, newest first.

@@ -189,7 +189,8 @@ fn credential_hosts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Ho
 
 fn redirections<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<Target, String>, D::Error> {
     let map = BTreeMap::<Target, String>::deserialize(deserializer)?;
-    let has_port = |to: &str| to.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    let has_port =
+        |to: &str| to.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
     match map.values().find(|to| !has_port(to)) {
         Some(to) => Err(D::Error::custom(format!("`{to}` is not an address and port such as 127.0.0.1:8443"))),
         None => Ok(map),
@@ -198,7 +199,10 @@ fn redirections<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<T
 
 fn processors<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
     let count = f64::deserialize(deserializer)?;
-    (0.01..=65_536.0).contains(&count).then_some(Some(count)).ok_or_else(|| D::Error::custom("cpus must be at least 0.01"))
+    (0.01..=65_536.0)
+        .contains(&count)
+        .then_some(Some(count))
+        .ok_or_else(|| D::Error::custom("cpus must be at least 0.01"))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -243,7 +247,11 @@ impl PolicyFile {
 
 /// Rewrites serde's "unknown field `x`, expected one of `a`, `b`".
 fn suggest_nearest(message: &str) -> Option<String> {
-    let kind = if message.starts_with("unknown field") { "key" } else { message.starts_with("unknown variant").then_some("value")? };
+    let kind = if message.starts_with("unknown field") {
+        "key"
+    } else {
+        message.starts_with("unknown variant").then_some("value")?
+    };
     let mut quoted = message.split('`').skip(1).step_by(2);
     let written: String = quoted.next()?.chars().take(100).collect();
     let known: Vec<&str> = quoted.collect();

@@ -55,7 +55,12 @@ impl Permit {
             return Ok(());
         }
         let remedy = format!("add \"{}\" to network.private in the policy", self.target.host);
-        Err(Refusal::new(self.target.as_rule(), "network.private", "it resolves to an address that is not public", remedy))
+        Err(Refusal::new(
+            self.target.as_rule(),
+            "network.private",
+            "it resolves to an address that is not public",
+            remedy,
+        ))
     }
 }
 
@@ -76,7 +81,8 @@ pub struct Network {
 
 impl Network {
     pub fn new(policy: &Policy) -> Self {
-        let credential_hosts = policy.values.credential.iter().flat_map(|credential| credential.hosts.clone()).collect();
+        let credential_hosts =
+            policy.values.credential.iter().flat_map(|credential| credential.hosts.clone()).collect();
         Self { rules: policy.values.network.clone(), credential_hosts, opened: Vec::new() }
     }
 
@@ -97,7 +103,9 @@ impl Network {
     /// Whether a run may meet a server's own certificate, and so needs the host's trust store.
     pub fn has_undecrypted_hosts(&self) -> bool {
         let has_other_port = |rule: &HostRule| rule.port().is_some_and(|port| !matches!(port, 80 | 443));
-        !self.rules.tunnel.is_empty() || !self.rules.host_ports.is_empty() || self.rules.allow.iter().any(has_other_port)
+        !self.rules.tunnel.is_empty()
+            || !self.rules.host_ports.is_empty()
+            || self.rules.allow.iter().any(has_other_port)
     }
 
     pub fn grants_provider_tool(&self, name: &str) -> bool {
@@ -144,7 +152,8 @@ impl Network {
         if target.host.is_localhost() && self.rules.host_ports.iter().any(|port| port.get() == target.port) {
             return Passage::HostPort(self.permit(target, None));
         }
-        let must_read = self.service_at(target).is_some() || self.credential_hosts.iter().any(|rule| rule.applies_to(target));
+        let must_read =
+            self.service_at(target).is_some() || self.credential_hosts.iter().any(|rule| rule.applies_to(target));
         if must_read || self.reach(target).is_err() {
             Passage::Http
         } else if covers(&self.rules.tunnel, target) && target.port != 80 {
@@ -193,7 +202,9 @@ impl Network {
     fn permit(&self, target: &Target, inference: Option<&'static Service>) -> Permit {
         let connect_to = self.rules.connect_to.get(target).cloned();
         // The user chose these addresses themselves, in the policy or in the client's base URL.
-        let chosen = connect_to.is_some() || target.host.is_localhost() || self.opened_at(target).is_some_and(OpenService::is_gateway);
+        let chosen = connect_to.is_some()
+            || target.host.is_localhost()
+            || self.opened_at(target).is_some_and(OpenService::is_gateway);
         let may_be_private = chosen || self.rules.private.iter().any(|rule| rule.applies_to(target));
         Permit { target: target.clone(), connect_to, may_be_private, inference }
     }

@@ -86,9 +86,13 @@ impl Service {
             name.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
         };
-        self.inference.iter().filter(|(wanted, _)| *wanted == method).any(|(_, pattern)| match pattern.split_once("{}") {
-            Some((front, back)) => path.strip_prefix(front).and_then(|rest| rest.strip_suffix(back)).is_some_and(is_model),
-            None => path == *pattern,
+        self.inference.iter().filter(|(wanted, _)| *wanted == method).any(|(_, pattern)| {
+            match pattern.split_once("{}") {
+                Some((front, back)) => {
+                    path.strip_prefix(front).and_then(|rest| rest.strip_suffix(back)).is_some_and(is_model)
+                }
+                None => path == *pattern,
+            }
         })
     }
 

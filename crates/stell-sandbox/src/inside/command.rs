@@ -1,0 +1,135 @@
+//! The last steps before the program runs: its own limits, the seccomp filter, and a check of every layer.
+
+use std::{
+    fs,
+    io::{self, ErrorKind},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    process::Command,
+};
+
+use rustix::{
+    process::{self, Pid, Resource, Rlimit, Signal},
+    termios::tcsetpgrp,
+    thread::{self, CpuSet},
+};
+
+use super::filter::{self, Options};
+use crate::{
+    Failure, Layer, Limits, Plan,
+    channel::{Channel, Report},
+    failure::During,
+    sys,
+    terminal::user_terminal,
+};
+
+/// Returns once the program is running, with its seccomp listener if `watch_renames`.
+pub fn start(plan: &Plan, watch_renames: bool) -> Result<(Pid, Option<OwnedFd>), Failure> {
+    let step = "start the command";
+    let (channel, far_end) = Channel::pair().during(Layer::Command, step)?;
+    let child = || {
+        let failure = confine(plan, watch_renames, &far_end).err().unwrap_or_else(|| execute(plan));
+        i32::from(far_end.send(&Report::Failed(failure), &[]).is_err())
+    };
+    let pid = sys::fork(0, child).during(Layer::Command, step)?;
+    drop(far_end);
+    let mut listener = None;
+    // A successful exec closes the far end.
+    while let Some((report, mut descriptors)) = channel.receive().during(Layer::Command, step)? {
+        match report {
+            Report::Failed(failure) => return Err(failure),
+            _ => listener = descriptors.pop(),
+        }
+    }
+    Ok((pid, listener))
+}
+
+fn confine(plan: &Plan, watch_renames: bool, init: &Channel) -> Result<(), Failure> {
+    process::setpgid(None, None).during(Layer::Command, "start a process group")?;
+    if let Some(terminal) = user_terminal() {
+        sys::block_only(&[Signal::TTOU]);
+        tcsetpgrp(terminal, process::getpid()).during(Layer::Terminal, "move to the foreground")?;
+    }
+    sys::block_only(&[]);
+    let folder = &plan.working_folder;
+    process::chdir(folder).during(Layer::Command, format_args!("enter {} in the private copy", folder.display()))?;
+    if let Some(cpus) = plan.limits.cpus {
+        pin(cpus as usize).during(Layer::Limits, "pin the run to its processors")?;
+    }
+    let options = Options { watch_renames, freeze_affinity: plan.limits.cpus.is_some() };
+    let listener =
+        sys::install_filter(&filter::program(options), watch_renames).during(Layer::Seccomp, "install the filter")?;
+    verify()?;
+    init.send(&Report::Confined, listener.as_ref().map(AsFd::as_fd).as_slice())
+        .during(Layer::Seccomp, "pass on the listener")?;
+    set_limits(&plan.limits)
+}
+
+/// Stands in for a CPU cgroup. Starting from the current processor spreads parallel runs.
+fn pin(count: usize) -> io::Result<()> {
+    let (allowed, current) = (thread::sched_getaffinity(None)?, thread::sched_getcpu());
+    let mut chosen = CpuSet::new();
+    let in_turn = (current..CpuSet::MAX_CPU).chain(0..current);
+    in_turn.filter(|&cpu| allowed.is_set(cpu)).take(count).for_each(|cpu| chosen.set(cpu));
+    Ok(thread::sched_setaffinity(None, &chosen)?)
+}
+
+fn set_limits(limits: &Limits) -> Result<(), Failure> {
+    let wanted = [
+        ("file_size", Resource::Fsize, limits.file_size),
+        ("open_files", Resource::Nofile, limits.open_files),
+        // Init counts too.
+        ("processes", Resource::Nproc, limits.processes.map(|count| count + 1)),
+        // A limit of 1 also stops the host's core handler from being run on the run's memory.
+        ("core dumps", Resource::Core, Some(1)),
+    ];
+    for (name, resource, amount) in wanted {
+        let Some(amount) = amount else { continue };
+        let amount = Some(process::getrlimit(resource).maximum.map_or(amount, |inherited| inherited.min(amount)));
+        process::setrlimit(resource, Rlimit { current: amount, maximum: amount })
+            .during(Layer::Limits, format_args!("limit {name}"))?;
+    }
+    Ok(())
+}
+
+/// Asks the kernel instead of trusting that the steps worked: an outer filter can make any of them a silent no-op.
+fn verify() -> Result<(), Failure> {
+    let is_refused = |outcome: io::Result<()>| outcome.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    let checks = [
+        (
+            Layer::Namespaces,
+            "the run is not root and has its own processes",
+            !process::getuid().is_root() && process::getppid() == Some(Pid::INIT),
+        ),
+        (
+            Layer::Privileges,
+            "the run has no capabilities",
+            thread::capabilities(None).is_ok_and(|sets| sets.permitted.is_empty()),
+        ),
+        (Layer::Privileges, "the run cannot gain privileges", thread::no_new_privs() == Ok(true)),
+        (
+            Layer::Landlock,
+            "Landlock refuses what it should",
+            is_refused(fs::File::options().write(true).open(super::landlock::CANARY).map(drop)),
+        ),
+        (Layer::Seccomp, "the filter refuses what it should", sys::keyring_is_refused()),
+    ];
+    match checks.into_iter().find(|(.., holds)| !holds) {
+        Some((layer, claim, _)) => Err(Failure::new(layer, format!("confirm that {claim}"), "the check failed")),
+        None => Ok(()),
+    }
+}
+
+fn execute(plan: &Plan) -> Failure {
+    let Some((program, arguments)) = plan.command.split_first() else {
+        return Failure::new(Layer::Command, "run", "no command was given");
+    };
+    let error = Command::new(program).args(arguments).env_clear().envs(plan.environment.iter().cloned()).exec();
+    let hint = match error.kind() {
+        ErrorKind::NotFound => "; if it is installed outside the folders that a run sees, add its folder with --read",
+        _ => "",
+    };
+    Failure::new(Layer::Command, format!("run `{}`", program.display()), format!("{error}{hint}"))
+}

@@ -1,0 +1,216 @@
+//! The sandbox's init: it builds the sandbox, starts the command, and takes everything with it when it ends.
+
+mod command;
+mod filter;
+mod landlock;
+mod mounts;
+mod network;
+mod renames;
+
+use std::{
+    fs::{self, File},
+    io,
+    os::fd::{AsFd, OwnedFd},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::Errno,
+    process::{self, DumpableBehavior, Pid, Signal, WaitOptions},
+    pty::{self, OpenptFlags},
+    stdio,
+    termios::{self, LocalModes, OptionalActions, OutputModes},
+    thread::{self, CapabilitySet, CapabilitySets, UnshareFlags},
+};
+
+use self::renames::Renames;
+use crate::{
+    Failure, Identity, Layer, Plan, PrivateCopy,
+    channel::{Channel, Order, Report},
+    failure::During,
+    sys::{self, Signals},
+    terminal::user_terminal,
+};
+
+/// The host's ids, read before the fork: inside a new namespace they are unknown until they are mapped.
+pub(crate) struct Mapping {
+    identity: Identity,
+    host_uid: u32,
+    host_gid: u32,
+}
+
+impl Mapping {
+    pub fn of(identity: Identity) -> Self {
+        Self { identity, host_uid: process::geteuid().as_raw(), host_gid: process::getegid().as_raw() }
+    }
+}
+
+pub(crate) fn init(host: &Channel, mapping: &Mapping) -> i32 {
+    let report = run(host, mapping).map_or_else(Report::Failed, Report::Exited);
+    sys::kill_all_others();
+    while !matches!(process::wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
+    // Whoever reads the run's output must not wait for the kernel to take the namespaces apart.
+    sys::close_standard_streams();
+    i32::from(host.send(&report, &[]).is_err())
+}
+
+fn run(host: &Channel, mapping: &Mapping) -> Result<i32, Failure> {
+    enter_namespaces(host, mapping)?;
+    let dns = network::raise()?;
+    let can_listen = filter::listener_is_free();
+    tell(host, &Report::Entered)?;
+
+    let mut plan: Plan = hear(host)?;
+    let listeners = network::listen(&plan.ports)?;
+    rustix::system::sethostname(plan.hostname.as_bytes()).during(Layer::Namespaces, "set the host name")?;
+    sys::unshare(UnshareFlags::NEWCGROUP).during(Layer::Namespaces, "create a cgroup namespace")?;
+    let project = attach_copy(host, &mut plan.copy, can_listen)?;
+    let renames = matches!(plan.copy, PrivateCopy::Overlay { .. }).then(|| Renames::new(project.as_fd()));
+    let renames = renames.transpose().during(Layer::Mounts, "inspect the private copy")?;
+    mounts::build_root(&plan, project, mapping.identity)?;
+    let terminal = own_terminal(plan.interactive).during(Layer::Terminal, "open a terminal for the run")?;
+    drop_privileges().during(Layer::Privileges, "drop capabilities")?;
+    landlock::restrict(&plan)?;
+
+    let has_terminal = terminal.is_some();
+    let handed_over: Vec<OwnedFd> = terminal.into_iter().chain(dns).chain(listeners).collect();
+    host.send(&Report::Prepared { has_terminal }, &handed_over.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+        .during(Layer::Network, "hand over the listeners")?;
+    drop(handed_over);
+    let Order::Start = hear(host)? else { return Err(out_of_turn()) };
+
+    sys::restore_default_action(Signal::CHILD);
+    let children = Signals::catch(&[Signal::CHILD]).during(Layer::Command, "watch the command")?;
+    let (command, listener) = command::start(&plan, renames.is_some())?;
+    serve(host, command, &children, renames.zip(listener), has_terminal)
+}
+
+fn enter_namespaces(host: &Channel, mapping: &Mapping) -> Result<(), Failure> {
+    let layer = Layer::Namespaces;
+    process::set_parent_process_death_signal(Some(Signal::KILL)).during(layer, "tie the sandbox to stell")?;
+    sys::wipe_environment();
+    sys::close_all_but(host.as_fd()).during(layer, "close inherited descriptors")?;
+    process::setsid().during(layer, "leave the user's session")?;
+    let Mapping { identity, host_uid, host_gid } = mapping;
+    fs::write("/proc/self/setgroups", "deny")
+        .and_then(|()| fs::write("/proc/self/uid_map", format!("{} {host_uid} 1", identity.uid)))
+        .and_then(|()| fs::write("/proc/self/gid_map", format!("{} {host_gid} 1", identity.gid)))
+        .during(layer, "map the user into the namespace")?;
+    // Keeps the run from tracing init or opening its descriptors. The maps above could not be written after it.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).during(layer, "protect init")?;
+    sys::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)
+        .during(layer, "create the mount and network namespaces")
+}
+
+/// Mounts the private copy, asking the host for a real one if an overlay cannot serve.
+fn attach_copy(host: &Channel, copy: &mut PrivateCopy, can_listen: bool) -> Result<OwnedFd, Failure> {
+    mounts::stop_propagation().during(Layer::Namespaces, "make the mounts private")?;
+    loop {
+        let reason = match copy {
+            PrivateCopy::Real(folder) => {
+                return mounts::writable(folder.as_ref()).during(Layer::Mounts, "mount the private copy");
+            }
+            PrivateCopy::Overlay { .. } if !can_listen => "another program holds the seccomp listener".to_owned(),
+            PrivateCopy::Overlay { layers, upper, work } => match mounts::overlay(layers, upper, work) {
+                Ok(mount) => return Ok(mount),
+                Err(error) => format!("an overlay cannot be mounted here: {error}"),
+            },
+        };
+        tell(host, &Report::NeedsCopy(reason))?;
+        let Order::UseCopy(folder) = hear(host)? else { return Err(out_of_turn()) };
+        *copy = PrivateCopy::Real(folder);
+    }
+}
+
+/// Puts a new terminal in place of each standard stream that is the user's, and returns its master side.
+fn own_terminal(interactive: bool) -> io::Result<Option<OwnedFd>> {
+    let Some(users) = user_terminal() else { return Ok(None) };
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = OwnedFd::from(File::options().read(true).write(true).open("/dev/ptmx")?);
+    pty::unlockpt(&master)?;
+    let own = pty::ioctl_tiocgptpeer(&master, flags)?;
+    let mut settings = termios::tcgetattr(users)?;
+    if !interactive {
+        // The user's terminal stays as it is, and does these itself.
+        settings.local_modes -= LocalModes::ECHO;
+        settings.output_modes -= OutputModes::OPOST;
+    }
+    termios::tcsetattr(&own, OptionalActions::Now, &settings)?;
+    process::ioctl_tiocsctty(&own)?;
+    if termios::isatty(stdio::stdin()) {
+        stdio::dup2_stdin(&own)?;
+    }
+    if termios::isatty(stdio::stdout()) {
+        stdio::dup2_stdout(&own)?;
+    }
+    if termios::isatty(stdio::stderr()) {
+        stdio::dup2_stderr(&own)?;
+    }
+    Ok(Some(master))
+}
+
+fn drop_privileges() -> io::Result<()> {
+    for bit in 0..u64::BITS {
+        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            Err(Errno::INVAL) if bit > 0 => break,
+            other => other?,
+        }
+    }
+    let none = CapabilitySet::empty();
+    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    Ok(thread::set_no_new_privs(true)?)
+}
+
+/// Waits for the command, and meanwhile reaps orphans, passes on signals and helps renames along.
+fn serve(
+    host: &Channel,
+    command: Pid,
+    children: &Signals,
+    mut renames: Option<(Renames, OwnedFd)>,
+    has_terminal: bool,
+) -> Result<i32, Failure> {
+    loop {
+        let sources =
+            [host.as_fd(), children.as_fd()].into_iter().chain(renames.as_ref().map(|(_, listener)| listener.as_fd()));
+        let mut watched: Vec<PollFd> = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+        rustix::io::retry_on_intr(|| poll(&mut watched, None)).during(Layer::Command, "wait for the command")?;
+        let ready: Vec<PollFlags> = watched.iter().map(PollFd::revents).collect();
+
+        match (&renames, ready.get(2)) {
+            (Some((renames, listener)), Some(&PollFlags::IN)) => renames.serve_one(listener.as_fd()),
+            (_, Some(&PollFlags::HUP)) => renames = None,
+            _ => {}
+        }
+        if !ready[1].is_empty() {
+            children.next();
+            while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                let ended = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                match ended {
+                    Some(status) if pid == command => return Ok(status),
+                    None if pid == command && has_terminal => tell(host, &Report::Suspended)?,
+                    _ => {}
+                }
+            }
+        }
+        if !ready[0].is_empty() {
+            let Order::Signal(number) = hear(host)? else { return Ok(128 + libc::SIGKILL) };
+            if let Some(signal) = Signal::from_named_raw(number) {
+                // The command may have left the group that it was given.
+                let _ =
+                    process::kill_process_group(command, signal).or_else(|_| process::kill_process(command, signal));
+            }
+        }
+    }
+}
+
+fn tell(host: &Channel, report: &Report) -> Result<(), Failure> {
+    host.send(report, &[]).during(Layer::Command, "reach stell")
+}
+
+fn hear<T: serde::de::DeserializeOwned>(host: &Channel) -> Result<T, Failure> {
+    host.receive().during(Layer::Command, "hear from stell")?.map(|(message, _)| message).ok_or_else(out_of_turn)
+}
+
+fn out_of_turn() -> Failure {
+    Failure::new(Layer::Command, "go on", "stell has left")
+}

@@ -1,0 +1,49 @@
+//! Loopback, and the listeners that are all the network a run has.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    os::fd::{AsFd, OwnedFd},
+};
+
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+
+use crate::{Failure, Layer, failure::During, sys};
+
+/// Where resolvers look when nothing tells them otherwise.
+const DNS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 53);
+/// With only 127.0.0.1, glibc takes IPv4 for absent and resolves nothing under AI_ADDRCONFIG.
+const SECOND_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
+
+/// Brings loopback up and returns the DNS sockets, UDP first.
+pub fn raise() -> Result<[OwnedFd; 2], Failure> {
+    let socket = net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
+    // This is the first step that needs a capability, and AppArmor withholds those from a restricted namespace.
+    socket
+        .map_err(io::Error::from)
+        .and_then(|socket| sys::raise_loopback(socket.as_fd(), SECOND_ADDRESS))
+        .during(Layer::Namespaces, "bring up loopback")?;
+    let udp = UdpSocket::bind(DNS).during(Layer::Network, "listen for DNS")?;
+    Ok([udp.into(), listen_at(DNS.into()).during(Layer::Network, "listen for DNS")?])
+}
+
+/// Listens on every address, since the address that was dialled tells the gate which name was meant.
+pub fn listen(ports: &[u16]) -> Result<Vec<OwnedFd>, Failure> {
+    let on_port = |&port: &u16| {
+        listen_at((Ipv6Addr::UNSPECIFIED, port).into())
+            .or_else(|_| listen_at((Ipv4Addr::UNSPECIFIED, port).into()))
+            .during(Layer::Network, format_args!("listen on port {port}"))
+    };
+    ports.iter().map(on_port).collect()
+}
+
+fn listen_at(address: SocketAddr) -> io::Result<OwnedFd> {
+    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+    let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    if address.is_ipv6() {
+        sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    net::bind(&socket, &address)?;
+    net::listen(&socket, 1024)?;
+    Ok(socket)
+}

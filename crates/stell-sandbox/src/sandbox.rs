@@ -1,0 +1,103 @@
+//! The host's handle on a sandbox, from the fork to the start of the command.
+
+use std::{
+    net::{TcpListener, UdpSocket},
+    os::fd::OwnedFd,
+    path::Path,
+};
+
+use rustix::process::Pid;
+
+use crate::{
+    Failure, Identity, Layer, Plan, Running,
+    cgroup::Cgroups,
+    channel::{Channel, MOST_DESCRIPTORS, Order, Report},
+    failure::During,
+    inside, sys,
+};
+
+/// Dropping it ends the sandbox, as does the death of this process.
+pub struct Sandbox {
+    pub(crate) init: Pid,
+    pub(crate) channel: Channel,
+    pub(crate) cgroups: Cgroups,
+    pub(crate) terminal: Option<OwnedFd>,
+    pub(crate) interactive: bool,
+}
+
+/// Sockets bound inside the sandbox, for the gate to serve from outside.
+pub struct Listeners {
+    pub dns_udp: UdpSocket,
+    pub dns_tcp: TcpListener,
+    pub ports: Vec<TcpListener>,
+}
+
+pub enum Prepared {
+    Ready(Listeners),
+    /// An overlay cannot serve, for this reason. Answer with [`Sandbox::use_copy`].
+    NeedsCopy(String),
+}
+
+impl Sandbox {
+    /// Call this before starting a thread or reading a credential.
+    pub fn spawn() -> Result<Self, Failure> {
+        let step = "create a user namespace";
+        let (channel, far_end) = Channel::pair().during(Layer::Namespaces, step)?;
+        let mapping = inside::Mapping::of(Identity::current());
+        let init = sys::fork(libc::CLONE_NEWUSER | libc::CLONE_NEWPID, || inside::init(&far_end, &mapping))
+            .during(Layer::Namespaces, step)?;
+        Ok(Self { init, channel, cgroups: Cgroups::default(), terminal: None, interactive: false })
+    }
+
+    /// Waits until the namespaces exist. A run need not: [`Self::prepared`] reports the same failures.
+    pub fn check_namespaces(&self) -> Result<(), Failure> {
+        self.next_report().map(drop)
+    }
+
+    /// Hands over the plan and returns at once.
+    pub fn prepare(&mut self, mut plan: Plan) -> Result<(), Failure> {
+        if plan.ports.len() + 3 > MOST_DESCRIPTORS {
+            return Err(Failure::new(Layer::Network, "listen on every granted port", "there are more than 250"));
+        }
+        self.interactive = plan.interactive;
+        self.cgroups = Cgroups::enforce(self.init, &mut plan.limits)?;
+        // If init is gone, its last report says why.
+        let _ = self.channel.send(&plan, &[]);
+        Ok(())
+    }
+
+    pub fn prepared(&mut self) -> Result<Prepared, Failure> {
+        loop {
+            match self.next_report()? {
+                (Report::NeedsCopy(reason), _) => return Ok(Prepared::NeedsCopy(reason)),
+                (Report::Prepared { has_terminal }, descriptors) => {
+                    let mut descriptors = descriptors.into_iter();
+                    self.terminal = if has_terminal { descriptors.next() } else { None };
+                    let (Some(udp), Some(tcp)) = (descriptors.next(), descriptors.next()) else {
+                        return Err(Failure::new(Layer::Network, "take over the listeners", "they did not arrive"));
+                    };
+                    let ports = descriptors.map(Into::into).collect();
+                    return Ok(Prepared::Ready(Listeners { dns_udp: udp.into(), dns_tcp: tcp.into(), ports }));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn use_copy(&self, folder: &Path) -> Result<(), Failure> {
+        self.channel.send(&Order::UseCopy(folder.into()), &[]).during(Layer::Mounts, "hand over the copy")
+    }
+
+    /// Starts the command. Threads started before this call would take the signals that are meant for it.
+    pub fn start(self) -> Result<Running, Failure> {
+        Running::start(self)
+    }
+
+    fn next_report(&self) -> Result<(Report, Vec<OwnedFd>), Failure> {
+        match self.channel.receive().during(Layer::Namespaces, "hear from the sandbox")? {
+            Some((Report::Failed(failure), _)) => Err(failure),
+            Some(report) => Ok(report),
+            None => Err(Failure::new(Layer::Command, "set up the sandbox", "its first process was killed")),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The host's side of a running command: signals, the terminal and the clock.
+
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::Errno,
+    process::{PidfdFlags, Signal, getpid, kill_process, pidfd_open, pidfd_send_signal},
+};
+
+use crate::{
+    Failure, Layer, Sandbox,
+    channel::{Order, Report},
+    failure::During,
+    sys::{self, Signals},
+    terminal::Relay,
+};
+
+/// How long a command has between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(3);
+const KILLED: i32 = 128 + libc::SIGKILL;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Exited,
+    TimedOut,
+    /// stell was told to end, or lost its terminal.
+    Stopped,
+    OutOfMemory,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    pub cause: Cause,
+    pub status: i32,
+}
+
+/// Ends everything in a run, from any thread.
+pub struct Killer(OwnedFd);
+
+impl Killer {
+    pub fn kill(&self) {
+        // It fails only if the run is over already.
+        let _ = pidfd_send_signal(&self.0, Signal::KILL);
+    }
+}
+
+pub struct Running {
+    sandbox: Sandbox,
+    signals: Signals,
+    relay: Option<Relay>,
+    cause: Cause,
+    deadline: Option<Instant>,
+}
+
+impl Running {
+    pub(crate) fn start(mut sandbox: Sandbox) -> Result<Self, Failure> {
+        let caught = [Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP, Signal::TSTP, Signal::WINCH, Signal::CONT];
+        // Under nohup, or in the background of a script, some are ignored and must stay so.
+        let caught: Vec<Signal> = caught.into_iter().filter(|&signal| !sys::is_ignored(signal)).collect();
+        let signals = Signals::catch(&caught).during(Layer::Command, "catch signals")?;
+        let relay = sandbox.terminal.take().map(|master| Relay::new(master, sandbox.interactive));
+        let relay = relay.transpose().during(Layer::Terminal, "take over the terminal")?;
+        let running = Self { sandbox, signals, relay, cause: Cause::Exited, deadline: None };
+        running.order(&Order::Start);
+        Ok(running)
+    }
+
+    pub fn killer(&self) -> Result<Killer, Failure> {
+        pidfd_open(self.sandbox.init, PidfdFlags::empty()).map(Killer).during(Layer::Limits, "watch the run")
+    }
+
+    /// Returns once no process of the run is left. An error means that the command never ran.
+    pub fn wait(mut self, timeout: Option<Duration>) -> Result<Outcome, Failure> {
+        self.deadline = timeout.map(|timeout| Instant::now() + timeout);
+        let status = loop {
+            let has_report = self.sleep()?;
+            if let Some(relay) = &mut self.relay {
+                relay.pump();
+            }
+            while let Some(signal) = self.signals.next() {
+                self.on_signal(signal);
+            }
+            if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                self.wind_down(Cause::TimedOut, Signal::TERM);
+            }
+            if has_report {
+                match self.sandbox.channel.receive().during(Layer::Command, "hear from the sandbox")? {
+                    Some((Report::Exited(status), _)) => break status,
+                    Some((Report::Failed(failure), _)) => return Err(failure),
+                    Some((Report::Suspended, _)) => self.suspend(),
+                    Some(_) => {}
+                    None => {
+                        // Init is reaped only after every other process in its namespace.
+                        let _ =
+                            rustix::process::waitpid(Some(self.sandbox.init), rustix::process::WaitOptions::empty());
+                        break KILLED;
+                    }
+                }
+            }
+        };
+        if let Some(relay) = &mut self.relay {
+            relay.drain();
+        }
+        let starved = status == KILLED && self.cause == Cause::Exited && self.sandbox.cgroups.ran_out_of_memory();
+        Ok(Outcome { cause: if starved { Cause::OutOfMemory } else { self.cause }, status })
+    }
+
+    /// Returns whether init has something to say.
+    fn sleep(&self) -> Result<bool, Failure> {
+        let mut watched = Vec::from(
+            [self.sandbox.channel.as_fd(), self.signals.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
+        );
+        watched.extend(self.relay.iter().flat_map(Relay::interests));
+        let left =
+            self.deadline.and_then(|deadline| deadline.saturating_duration_since(Instant::now()).try_into().ok());
+        match poll(&mut watched, left.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => Ok(!watched[0].revents().is_empty()),
+            Err(error) => Err(error).during(Layer::Command, "wait for the run"),
+        }
+    }
+
+    fn on_signal(&mut self, signal: Signal) {
+        match signal {
+            Signal::TERM | Signal::HUP if self.cause == Cause::Exited => self.wind_down(Cause::Stopped, signal),
+            Signal::TERM | Signal::HUP => {}
+            Signal::WINCH | Signal::CONT => self.relay.iter_mut().for_each(Relay::follow_terminal),
+            Signal::TSTP if self.relay.is_none() => {
+                self.order(&Order::Signal(libc::SIGSTOP));
+                self.suspend();
+            }
+            _ => self.order(&Order::Signal(signal.as_raw())),
+        }
+    }
+
+    /// Asks the first time, and kills the second.
+    fn wind_down(&mut self, cause: Cause, signal: Signal) {
+        if self.cause == Cause::Exited {
+            self.cause = cause;
+            self.deadline = Some(Instant::now() + GRACE);
+            self.order(&Order::Signal(signal.as_raw()));
+        } else {
+            self.deadline = None;
+            self.order(&Order::End);
+        }
+    }
+
+    /// Stops stell with the command, so that the shell gets its prompt back, and wakes the command after `fg`.
+    fn suspend(&mut self) {
+        if let Some(relay) = &mut self.relay {
+            relay.drain();
+            relay.leave_raw_mode();
+        }
+        let _ = kill_process(getpid(), Signal::TSTP);
+        // SIGTSTP, unlike SIGSTOP, does nothing where no shell could continue the process.
+        self.signals.let_through(Signal::TSTP);
+        self.relay.iter_mut().for_each(Relay::follow_terminal);
+        self.order(&Order::Signal(libc::SIGCONT));
+    }
+
+    fn order(&self, order: &Order) {
+        // If init is gone, the next read says so.
+        let _ = self.sandbox.channel.send(order, &[]);
+    }
+}
