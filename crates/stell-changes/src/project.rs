@@ -59,6 +59,16 @@ impl Project {
     }
 }
 
+/// PATH without the folders inside a project, such as `node_modules/.bin`, which may hold what an agent wrote.
+pub fn program_folders(project: &Path) -> impl Iterator<Item = PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders: Vec<PathBuf> = std::env::split_paths(&path).chain(["/usr/bin".into()]).collect();
+    let is_outside = move |folder: &Path| folder.is_absolute() && !folder.starts_with(project);
+    folders
+        .into_iter()
+        .filter(move |folder| is_outside(folder) && folder.canonicalize().is_ok_and(|real| is_outside(&real)))
+}
+
 pub(crate) fn key_of(path: &Path) -> String {
     hex::encode(&digest(&SHA256, path.as_os_str().as_bytes()).as_ref()[..12])
 }

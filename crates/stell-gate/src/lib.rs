@@ -1,1 +1,197 @@
+//! The only network that a run has.
+//!
+//! DNS gives every name a loopback address of its own. The address that a connection dials therefore says which name
+//! was meant, with no proxy variable, and a closed host can be refused in words. A name is resolved for real only
+//! under a permit.
+#![forbid(unsafe_code)]
+#![deny(clippy::indexing_slicing, clippy::expect_used)]
 
+mod authority;
+mod body;
+mod connection;
+mod credentials;
+mod dns;
+mod forward;
+mod inference;
+mod json;
+mod reply;
+mod scrub;
+mod upstream;
+
+use std::{
+    io,
+    net::{TcpListener, UdpSocket},
+    os::{fd::AsFd, unix::net::UnixStream},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+pub use authority::Authority;
+pub use credentials::Binding;
+pub use dns::Names;
+pub use inference::inspect;
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+};
+use serde::Serialize;
+use stell_policy::{Network, Refusal, Target};
+use tokio::sync::Semaphore;
+
+const MOST_CONNECTIONS: usize = 1024;
+/// Each may hold 64 MiB.
+const MOST_INSPECTIONS: usize = 16;
+
+/// What the gate did. No event holds a header, a query or a body.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Event {
+    /// `status` is missing if the client left before the reply.
+    Request {
+        method: String,
+        target: Target,
+        path: String,
+        status: Option<u16>,
+    },
+    /// Bytes passed unread.
+    Connection {
+        target: Target,
+    },
+    /// `routine` marks what a client tries at every start and does without.
+    Refused {
+        #[serde(flatten)]
+        refusal: Refusal,
+        routine: bool,
+    },
+    Failed {
+        target: Target,
+        error: String,
+    },
+}
+
+impl Event {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Request { .. } => "request",
+            Self::Connection { .. } => "connection",
+            Self::Refused { .. } => "refused",
+            Self::Failed { .. } => "failed",
+        }
+    }
+}
+
+pub struct Config {
+    pub network: Network,
+    pub bindings: Vec<Binding>,
+    pub authority: Authority,
+    /// May block, which slows the run's requests down instead of losing their record.
+    pub record: Box<dyn Fn(Event) + Send + Sync>,
+}
+
+pub struct Sockets {
+    pub dns_udp: UdpSocket,
+    pub dns_tcp: TcpListener,
+    pub ports: Vec<TcpListener>,
+}
+
+struct Shared {
+    config: Config,
+    names: Names,
+    scrubber: Arc<scrub::Scrubber>,
+    upstreams: upstream::Upstreams,
+    connections: Arc<Semaphore>,
+    inspections: Semaphore,
+}
+
+impl Shared {
+    fn record(&self, event: Event) {
+        (self.config.record)(event);
+    }
+
+    fn record_refusal(&self, refusal: Refusal) {
+        self.record(Event::Refused { refusal, routine: false });
+    }
+}
+
+/// No code that holds one of the gate's locks leaves its value half-changed.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[expect(deprecated, reason = "it lacks post-quantum key exchange, but aws-lc takes 20 ms to seed its first key")]
+fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+pub struct Gate {
+    stop: UnixStream,
+    thread: JoinHandle<io::Result<()>>,
+}
+
+impl Gate {
+    /// Until the first packet arrives this is one sleeping thread: most short commands never use the network.
+    pub fn start(config: Config, sockets: Sockets) -> io::Result<Self> {
+        let (stop, stopped) = UnixStream::pair()?;
+        let thread = thread::Builder::new().name("gate".into()).spawn(move || {
+            let listeners = sockets.ports.iter().chain([&sockets.dns_tcp]).map(AsFd::as_fd);
+            let sources = listeners.chain([sockets.dns_udp.as_fd(), stopped.as_fd()]);
+            let mut watched: Vec<PollFd> =
+                sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+            rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+            if watched.last().is_some_and(|stopped| stopped.revents().is_empty()) {
+                serve(config, sockets, stopped)
+            } else {
+                Ok(())
+            }
+        })?;
+        Ok(Self { stop, thread })
+    }
+
+    /// Returns once every event has been handed over.
+    pub fn stop(self) -> io::Result<()> {
+        drop(self.stop);
+        self.thread.join().unwrap_or_else(|_| Err(io::Error::other("the gate panicked")))
+    }
+}
+
+fn serve(config: Config, sockets: Sockets, stopped: UnixStream) -> io::Result<()> {
+    let most_files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files })?;
+    let shared = Arc::new(Shared {
+        scrubber: Arc::new(scrub::Scrubber::new(&config.bindings)?),
+        config,
+        names: Names::default(),
+        upstreams: upstream::Upstreams::default(),
+        connections: Arc::new(Semaphore::new(MOST_CONNECTIONS)),
+        inspections: Semaphore::new(MOST_INSPECTIONS),
+    });
+    let workers = thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let listen = |listener: TcpListener| {
+            listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener))
+        };
+        sockets.dns_udp.set_nonblocking(true)?;
+        tokio::spawn(dns::serve_udp(shared.clone(), sockets.dns_udp.try_into()?));
+        tokio::spawn(connection::accept(shared.clone(), listen(sockets.dns_tcp)?, dns::serve_tcp));
+        for listener in sockets.ports {
+            tokio::spawn(connection::accept(shared.clone(), listen(listener)?, connection::serve));
+        }
+        stopped.set_nonblocking(true)?;
+        tokio::net::UnixStream::from_std(stopped)?.readable().await
+    });
+    // A lookup in the system's resolver cannot be cancelled, and is not worth waiting for.
+    runtime.shutdown_timeout(Duration::from_millis(200));
+    // Nothing listens on other ports, so a name that was looked up and never dialled is all that shows of those tries.
+    for host in shared.names.never_dialled().into_iter().filter(|host| !shared.config.network.mentions(host)) {
+        let remedy = format!("run with --allow {host}:PORT");
+        shared.record_refusal(Refusal::new(
+            host,
+            "network.allow",
+            "it was looked up, but no port of it is open",
+            remedy,
+        ));
+    }
+    outcome
+}

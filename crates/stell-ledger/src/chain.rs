@@ -67,12 +67,11 @@ pub(crate) fn append<'a>(
     run: Option<&str>,
     events: impl IntoIterator<Item = (&'a str, Value)>,
 ) -> Result<()> {
-    let mut number: i64 = transaction.prepare_cached(HIGHEST_NUMBER)?.query_row([], |row| row.get(0))?;
+    let highest: i64 = transaction.prepare_cached(HIGHEST_NUMBER)?.query_row([], |row| row.get(0))?;
     let mut last = transaction.prepare_cached("SELECT hash FROM events ORDER BY number DESC LIMIT 1")?;
     let mut hash: Vec<u8> = last.query_row([], |row| row.get(0)).optional()?.unwrap_or_default();
     let mut insert = transaction.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)")?;
-    for (kind, data) in events {
-        number += 1;
+    for (number, (kind, data)) in (highest + 1..).zip(events) {
         let event = Stored { number, run: run.map(Into::into), at: now(), kind: kind.into(), data: data.to_string() };
         hash = event.hash(&hash);
         insert.execute(params![event.number, event.run, event.at, event.kind, event.data, hash])?;
@@ -90,22 +89,32 @@ impl Ledger {
         let of_run = if run.is_some() { "run = ?1" } else { "?1 IS NULL" };
         let query =
             format!("SELECT {COLUMNS} FROM events WHERE {of_run} AND number > ?2 ORDER BY number DESC LIMIT ?3");
-        let mut events = self.query_events(&query, params![run, after, most.map_or(-1, i64::from)])?;
+        let mut statement = self.connection.prepare_cached(&query)?;
+        let rows = statement.query_map(params![run, after, most.map_or(-1, i64::from)], |row| {
+            Stored::read(row).map(Stored::into_event)
+        })?;
+        let mut events = rows.collect::<rusqlite::Result<Vec<_>>>()?;
         events.reverse();
         Ok(events)
     }
 
-    pub fn events_of_kind(&self, run: &str, kind: &str) -> Result<Vec<Event>> {
-        self.query_events(
-            &format!("SELECT {COLUMNS} FROM events WHERE run = ? AND kind = ? ORDER BY number"),
-            [run, kind],
-        )
+    /// How often a run has had each event of one kind since a time, in order of first appearance.
+    pub fn tally(&self, run: &str, kind: &str, since: i64) -> Result<Vec<(Value, u64)>> {
+        let query = "SELECT data, count(*) FROM events WHERE run = ? AND kind = ? AND at >= ? GROUP BY data ORDER BY min(number) LIMIT 1000";
+        let read = |row: &Row| {
+            Ok((serde_json::from_str(&row.get::<_, String>(0)?).unwrap_or_default(), row.get::<_, i64>(1)? as u64))
+        };
+        Ok(self
+            .connection
+            .prepare(query)?
+            .query_map(params![run, kind, since], read)?
+            .collect::<rusqlite::Result<_>>()?)
     }
 
-    fn query_events(&self, query: &str, values: impl rusqlite::Params) -> Result<Vec<Event>> {
-        let mut statement = self.connection.prepare_cached(query)?;
-        let rows = statement.query_map(values, |row| Stored::read(row).map(Stored::into_event))?;
-        Ok(rows.collect::<rusqlite::Result<_>>()?)
+    pub fn count_events(&self, run: &str, kind: &str) -> Result<i64> {
+        Ok(self
+            .connection
+            .query_row("SELECT count(*) FROM events WHERE run = ? AND kind = ?", [run, kind], |row| row.get(0))?)
     }
 
     pub fn verify(&mut self) -> Result<Verdict> {

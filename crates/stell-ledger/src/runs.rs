@@ -141,6 +141,10 @@ impl Ledger {
         })
     }
 
+    pub fn has_run(&self, id: &str) -> Result<bool> {
+        Ok(self.connection.prepare("SELECT 1 FROM runs WHERE id = ?")?.exists([id])?)
+    }
+
     pub fn run(&self, id: &str) -> Result<Option<Run>> {
         Ok(self.query_runs("WHERE id = ?", [id])?.pop())
     }
@@ -155,9 +159,15 @@ impl Ledger {
         }
     }
 
+    /// A command that could not be started does not count.
     pub fn latest_run(&self, project: &Path) -> Result<Option<Run>> {
         Ok(self
-            .query_runs(&format!("WHERE project = ? {NEWEST_FIRST} LIMIT 1"), [project.as_os_str().as_bytes()])?
+            .query_runs(
+                &format!(
+                    "WHERE project = ? AND (ending IS NOT 'not-started' OR status != 'clean') {NEWEST_FIRST} LIMIT 1"
+                ),
+                [project.as_os_str().as_bytes()],
+            )?
             .pop())
     }
 

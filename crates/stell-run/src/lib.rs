@@ -1,1 +1,29 @@
+//! One run's life: from the policy to a plan, through the sandbox and the gate, to review and clean-up.
+#![forbid(unsafe_code)]
 
+mod access;
+mod boundary;
+mod client;
+mod environment;
+mod error;
+mod gc;
+mod launch;
+mod lock;
+mod names;
+mod places;
+mod policy;
+mod recorder;
+mod review;
+mod runs;
+mod view;
+mod watchdog;
+
+pub use boundary::Boundary;
+pub use error::{Error, Result};
+pub use gc::{Collected, UNDO_PERIOD};
+pub use launch::{Ended, Launch, Request, dry_run};
+pub use names::RunName;
+pub use places::Places;
+pub use policy::{PolicySources, Trust};
+pub use review::Undone;
+pub use runs::{Runs, Wanted};

@@ -21,5 +21,4 @@ pub use failure::{Failure, Layer};
 pub use plan::{Identity, Limits, Mount, Plan, PrivateCopy, Step};
 pub use sandbox::{Listeners, Prepared, Sandbox};
 pub use supervise::{Cause, Killer, Outcome, Running};
-pub use sys::landlock_version;
 pub use terminal::is_interactive;

@@ -49,9 +49,16 @@ impl Sandbox {
         Ok(Self { init, channel, cgroups: Cgroups::default(), terminal: None, interactive: false })
     }
 
-    /// Waits until the namespaces exist. A run need not: [`Self::prepared`] reports the same failures.
-    pub fn check_namespaces(&self) -> Result<(), Failure> {
-        self.next_report().map(drop)
+    /// Asks the kernel for each layer, and describes those that a run would have.
+    pub fn probe(self) -> Result<Vec<String>, Failure> {
+        self.next_report()?;
+        let Identity { uid, .. } = Identity::current();
+        Ok(vec![
+            "namespaces: user, mount, PID, network, IPC, UTS and cgroup".into(),
+            format!("no privileges: uid {uid}, no capabilities, none to be gained"),
+            format!("Landlock version {}: writes only where the plan says so", inside::landlock_version()?),
+            "seccomp: no mounts, user namespaces, keyrings, BPF, io_uring, vsock or typing into a terminal".into(),
+        ])
     }
 
     /// Hands over the plan and returns at once.

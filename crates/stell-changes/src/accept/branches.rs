@@ -203,6 +203,10 @@ impl GitEdits {
         }
     }
 
+    pub fn staged(&self) -> usize {
+        self.index.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.refs.is_empty() && self.head.is_none() && self.index.is_empty()
     }

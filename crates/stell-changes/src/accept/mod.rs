@@ -61,6 +61,7 @@ pub struct Accepted {
     /// Sensitive paths that still wait.
     pub held_back: Vec<BString>,
     pub commits: usize,
+    pub staged: usize,
     pub moved: Vec<BString>,
     pub switched_to: Option<BString>,
     pub parked: Option<Parked>,
@@ -127,6 +128,7 @@ impl Desk {
                 change.sensitive && !chosen.takes(change) && (selection.ignored || !change.ignored)
             }),
             commits: if git.moved.is_empty() { 0 } else { changes.history.commits.len() },
+            staged: git.edits.staged(),
             moved: std::mem::take(&mut git.moved),
             switched_to: changes.history.new_branch().filter(|_| git.switched).map(Into::into),
             parked: git.parked.take(),
@@ -190,6 +192,13 @@ impl Desk {
             .at("record", &step_folder)?;
         }
         Ok(finished)
+    }
+}
+
+impl Workspace {
+    /// Whether an accept or undo has been prepared and not closed.
+    pub fn is_in_transaction(&self) -> bool {
+        Journal::exists_in(&self.folder.join(STAGING))
     }
 }
 

@@ -88,7 +88,7 @@ pub fn parse(listing: &[u8]) -> Vec<Setting> {
 }
 
 /// Takes user and password out of every URL. An SSH user is no secret, and is needed.
-fn without_credentials(text: &[u8]) -> Vec<u8> {
+pub fn without_credentials(text: &[u8]) -> Vec<u8> {
     let mut parts = text.split_str("://");
     let mut clean = parts.next().unwrap_or_default().to_vec();
     for part in parts {

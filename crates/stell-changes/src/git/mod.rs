@@ -60,18 +60,9 @@ impl Git {
         self.program().is_some()
     }
 
-    /// A folder on PATH that is inside the project, such as `node_modules/.bin`, may hold what an agent wrote.
     fn program(&self) -> Option<PathBuf> {
-        let is_outside = |folder: &PathBuf| {
-            folder.is_absolute()
-                && !folder.starts_with(&self.project)
-                && folder.canonicalize().is_ok_and(|real| !real.starts_with(&self.project))
-        };
-        let path = env::var_os("PATH").unwrap_or_default();
-        let folders = env::split_paths(&path).chain(["/usr/bin".into()]).filter(is_outside);
-        folders
-            .map(|folder| folder.join("git"))
-            .find(|git| git.is_file() && rustix::fs::access(git, Access::EXEC_OK).is_ok())
+        let mut candidates = crate::program_folders(&self.project).map(|folder| folder.join("git"));
+        candidates.find(|git| git.is_file() && rustix::fs::access(git, Access::EXEC_OK).is_ok())
     }
 
     pub fn run(&self, arguments: &[&dyn AsRef<OsStr>]) -> Result<Vec<u8>> {

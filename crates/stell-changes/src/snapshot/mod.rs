@@ -51,6 +51,7 @@ pub trait Progress: Sync {
     /// Called for a snapshot that starts from nothing, with a guess at its number of files.
     fn begin(&self, _expected: usize) {}
     fn advance(&self, _entries: usize) {}
+    fn end(&self) {}
 }
 
 impl Progress for () {}
@@ -123,7 +124,9 @@ impl Store {
         let (mut unreadable, mut started) = (Vec::new(), 0);
         for _ in 0..MOST_WALKS {
             started = now();
-            let walk = self.walk(project, visibility, &mut manifest, started, progress)?;
+            let walk = self.walk(project, visibility, &mut manifest, started, progress);
+            progress.end();
+            let walk = walk?;
             (changed, unreadable) = (changed | walk.changed, walk.unreadable);
             self.fold(&mut manifest)?;
             if !walk.disturbed {

@@ -73,6 +73,11 @@ impl Store {
         &self.folder
     }
 
+    /// When the newest snapshot was taken.
+    pub fn last_used(&self) -> Option<std::time::SystemTime> {
+        fs::metadata(self.folder.join(MANIFEST)).and_then(|manifest| manifest.modified()).ok()
+    }
+
     pub(super) fn view(&self, layers: &[String]) -> Result<View> {
         Ok(View::new(self.layers(layers)?))
     }

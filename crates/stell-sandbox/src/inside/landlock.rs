@@ -21,11 +21,15 @@ const OLDEST_VERSION: u32 = 2;
 /// A device that only Landlock keeps the run from writing, so that the command can tell that Landlock is in force.
 pub const CANARY: &str = "/run/stell/canary";
 
-pub fn restrict(plan: &Plan) -> Result<(), Failure> {
-    let version = sys::landlock_version().during(Layer::Landlock, "ask the kernel for Landlock")?;
-    if version < OLDEST_VERSION {
-        return Err(Failure::new(Layer::Landlock, "use the kernel's Landlock", format!("it is version {version}")));
+pub fn landlock_version() -> Result<u32, Failure> {
+    match sys::landlock_version().during(Layer::Landlock, "ask the kernel for Landlock")? {
+        version @ OLDEST_VERSION.. => Ok(version),
+        version => Err(Failure::new(Layer::Landlock, "use the kernel's Landlock", format!("it is version {version}"))),
     }
+}
+
+pub fn restrict(plan: &Plan) -> Result<(), Failure> {
+    landlock_version()?;
     match apply(plan) {
         Ok(RulesetStatus::NotEnforced) => {
             Err(Failure::new(Layer::Landlock, "restrict the run", "the kernel enforces no rule"))

@@ -23,6 +23,7 @@ use rustix::{
     thread::{self, CapabilitySet, CapabilitySets, UnshareFlags},
 };
 
+pub(crate) use self::landlock::landlock_version;
 use self::renames::Renames;
 use crate::{
     Failure, Identity, Layer, Plan, PrivateCopy,

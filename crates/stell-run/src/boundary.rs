@@ -1,0 +1,148 @@
+//! Everything that a run is allowed, worked out from the policy before anything starts.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use serde_json::{Value, json};
+use stell_changes::{Project, Snapshot};
+use stell_gate::Authority;
+use stell_policy::{Mode, Policy, Size};
+use stell_sandbox::{Limits, Plan, PrivateCopy};
+
+use crate::{
+    Error, Places, Result,
+    access::Access,
+    client, environment,
+    error::Doing,
+    view::{self, Inputs},
+};
+
+pub struct Boundary {
+    pub project: Project,
+    pub policy: Policy,
+    /// What the user should know before the run starts.
+    pub notes: Vec<String>,
+    pub(crate) access: Access,
+    pub(crate) authority: Authority,
+    command: Vec<OsString>,
+}
+
+impl Boundary {
+    pub(crate) fn new(places: &Places, project: Project, policy: Policy, command: Vec<OsString>) -> Result<Self> {
+        let is_system = |folder: &str| std::path::Path::new(folder).starts_with(&project.root);
+        if let Some(objection) = places
+            .objection_to(&project.root)
+            .or(["/usr", "/etc"].into_iter().any(is_system).then(|| "it is a system folder".into()))
+        {
+            let project = project.root.display();
+            return Err(Error::Refused(format!(
+                "{project} cannot be a project: {objection}. Fix: start stell in the project's own folder, with STELL_HOME outside it"
+            )));
+        }
+        let values = &policy.values;
+        if values.budget.tokens.is_some() {
+            return Err(Error::Refused("this version of stell cannot enforce [budget], so nothing ran. Fix: take budget.tokens out of the policy".into()));
+        }
+        let mut notes = Vec::new();
+        if !policy.set_aside.is_empty() {
+            let mut keys: Vec<&str> = policy.set_aside.iter().map(|setting| setting.key.as_str()).collect();
+            keys.dedup();
+            notes.push(format!(
+                "stell.toml is not trusted, so it cannot widen {}; read it, then run `stell trust`",
+                keys.join(", ")
+            ));
+        }
+        let from_user = |table: &str| {
+            policy.settings.iter().any(|setting| setting.key.starts_with(table) && setting.layer.name() != "default")
+        };
+        if values.mode > Some(Mode::Advisory) || from_user("github.") {
+            notes.push("this version of stell gives a run no GitHub access, whatever the mode".into());
+        }
+        if from_user("guard.") {
+            notes.push("this version of stell has no command guard, so [guard] has no effect".into());
+        }
+        let access = Access::new(&policy, client::recognise(&command), &mut notes)?;
+        Ok(Self {
+            project,
+            policy,
+            notes,
+            access,
+            authority: Authority::new().doing("make the run's certificate authority")?,
+            command,
+        })
+    }
+
+    pub(crate) fn plan(
+        &mut self,
+        places: &Places,
+        id: &str,
+        snapshot: Option<&Snapshot>,
+        copy: PrivateCopy,
+    ) -> Result<Plan> {
+        let mut ca_bundle = self.authority.certificate_pem().to_owned();
+        if self.access.network.has_undecrypted_hosts() {
+            ca_bundle += &Authority::host_roots_pem();
+        }
+        let Self { project, policy, command, .. } = &*self;
+        let program = PathBuf::from(command.first().cloned().unwrap_or_default());
+        let inputs = Inputs {
+            places,
+            project,
+            policy,
+            snapshot,
+            private_home: places.run(id).join("home"),
+            program: &program,
+            ca_bundle,
+        };
+        let mut view = view::build(inputs)?;
+        let working_folder = if places.current.starts_with(&project.root) { &places.current } else { &project.root };
+        view.variables.extend([("STELL_RUN", id.into()), ("PWD", working_folder.into())]);
+
+        let (limits, bytes) = (&policy.values.limits, |size: Option<Size>| size.map(|size| size.0));
+        let plan = Plan {
+            steps: view.steps,
+            copy,
+            ports: self.access.network.ports().into_iter().collect(),
+            limits: Limits {
+                memory: bytes(limits.memory),
+                cpus: limits.cpus,
+                processes: limits.processes.map(Into::into),
+                scratch_size: bytes(limits.disk),
+                file_size: bytes(limits.file_size.into_iter().chain(limits.disk).min()),
+                open_files: limits.open_files.map(Into::into),
+            },
+            hostname: "stell".into(),
+            interactive: stell_sandbox::is_interactive(),
+            working_folder: working_folder.clone(),
+            environment: environment::build(policy, client::recognise(command), &self.access, view.variables),
+            command: command.clone(),
+        };
+        self.notes.extend(view.notes);
+        Ok(plan)
+    }
+
+    /// What is open, in the words of the policy.
+    pub fn network(&self) -> Vec<String> {
+        self.access.network.describe()
+    }
+
+    /// The command as it may be recorded.
+    pub fn command(&self) -> Vec<String> {
+        self.command.iter().map(|word| self.access.conceal(&word.to_string_lossy())).collect()
+    }
+
+    /// For the ledger and for `--dry-run`. It names credentials and holds none.
+    pub fn to_json(&self) -> Value {
+        let credential = |binding: &stell_gate::Binding| json!({ "env": binding.variable, "header": binding.header(), "hosts": binding.hosts() });
+        let limits = self
+            .policy
+            .settings
+            .iter()
+            .filter_map(|setting| Some((setting.key.strip_prefix("limits.")?.to_owned(), setting.value.clone())));
+        json!({
+            "network": self.network(),
+            "credentials": self.access.bindings.iter().map(credential).collect::<Vec<_>>(),
+            "read": self.policy.values.files.read,
+            "limits": Value::Object(limits.collect()),
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! A run's environment: an allow-list of the user's variables, and stell's own.
+
+use std::{collections::BTreeMap, env, ffi::OsString};
+
+use stell_policy::Policy;
+
+use crate::{access::Access, client::Client, view::CA_FILE};
+
+const PASSED: &[&str] = &[
+    // Terminal and locale
+    "CI",
+    "CLICOLOR",
+    "CLICOLOR_FORCE",
+    "COLORTERM",
+    "COLUMNS",
+    "FORCE_COLOR",
+    "LANG",
+    "LANGUAGE",
+    "LINES",
+    "NO_COLOR",
+    "TERM",
+    "TERM_PROGRAM",
+    "TERM_PROGRAM_VERSION",
+    "TZ",
+    "LC_ALL",
+    "LC_COLLATE",
+    "LC_CTYPE",
+    "LC_MESSAGES",
+    "LC_MONETARY",
+    "LC_NUMERIC",
+    "LC_TIME",
+    // Who and with what
+    "GIT_AUTHOR_EMAIL",
+    "GIT_AUTHOR_NAME",
+    "GIT_COMMITTER_EMAIL",
+    "GIT_COMMITTER_NAME",
+    "PATH",
+    "SHELL",
+    // Where toolchains are, and which version is chosen
+    "ASDF_DATA_DIR",
+    "ASDF_DIR",
+    "CONDA_PREFIX",
+    "GOROOT",
+    "JAVA_HOME",
+    "MISE_DATA_DIR",
+    "NVM_BIN",
+    "NVM_DIR",
+    "PYENV_ROOT",
+    "PYENV_VERSION",
+    "RBENV_ROOT",
+    "RBENV_VERSION",
+    "RUSTUP_TOOLCHAIN",
+    "VIRTUAL_ENV",
+    "VOLTA_HOME",
+];
+
+/// No one of these reaches every tool.
+const CA_VARIABLES: [&str; 9] = [
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "DENO_CERT",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+    "npm_config_cafile",
+];
+
+/// `own` holds the variables that follow from the file view.
+pub fn build(
+    policy: &Policy,
+    client: Option<&Client>,
+    access: &Access,
+    own: Vec<(&str, OsString)>,
+) -> Vec<(OsString, OsString)> {
+    let mut variables: BTreeMap<&str, OsString> = BTreeMap::from([("PATH", "/usr/local/bin:/usr/bin:/bin".into())]);
+    variables.extend(client.into_iter().flat_map(|client| client.sets).map(|(name, value)| (*name, value.into())));
+    let passed = PASSED.iter().chain(client.into_iter().flat_map(|client| client.passes)).copied();
+    for name in passed.chain(policy.values.env.pass.iter().map(|name| name.as_str())) {
+        let concealed = |value: OsString| value.to_str().map(|text| access.conceal(text).into()).unwrap_or(value);
+        variables.extend(env::var_os(name).map(|value| (name, concealed(value))));
+    }
+    variables.extend(access.variables.iter().map(|(name, value)| (*name, value.into())));
+    variables.extend(CA_VARIABLES.map(|name| (name, CA_FILE.into())));
+    variables.extend(own);
+    variables
+        .extend(access.bindings.iter().map(|binding| (binding.variable.as_str(), binding.placeholder.clone().into())));
+    variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
+}

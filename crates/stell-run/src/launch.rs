@@ -1,0 +1,267 @@
+//! Takes a request to a running command, and the command's end to the ledger.
+
+use std::{ffi::OsString, fs, io, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc, time::Duration};
+
+use stell_changes::{
+    Changes, Progress, Project, Source, Store, Workspace, create_private_folder, disk_use, remove_tree,
+};
+use stell_gate::{Gate, Sockets};
+use stell_ledger::{Ending, Ledger, NewRun, Status};
+use stell_sandbox::{Cause, Listeners, Plan, Prepared, PrivateCopy, Sandbox};
+
+use crate::{
+    Boundary, Error, Places, PolicySources, Result, RunName, Runs, Wanted,
+    error::Doing,
+    lock::RunLock,
+    names,
+    recorder::Recorder,
+    runs::{boot_id, status_of},
+    view,
+    watchdog::Watchdog,
+};
+
+const TIMED_OUT: i32 = 124;
+const NOT_STARTED: i32 = 125;
+
+pub struct Request {
+    pub command: Vec<OsString>,
+    pub sources: PolicySources,
+    pub name: Option<RunName>,
+    /// `Some(None)` continues the project's latest run.
+    pub continues: Option<Option<String>>,
+    pub timeout: Option<Duration>,
+}
+
+/// A run that is confined and recorded, and whose command has yet to start.
+pub struct Launch {
+    pub id: String,
+    pub boundary: Boundary,
+    runs: Runs,
+    workspace: Workspace,
+    sandbox: Sandbox,
+    listeners: Listeners,
+    timeout: Option<Duration>,
+    lock: RunLock,
+}
+
+pub struct Ended {
+    pub id: String,
+    pub runs: Runs,
+    pub ending: Ending,
+    pub exit_code: i32,
+    /// `None` if the run wrote nothing.
+    pub changes: Option<Changes>,
+    /// Since when the ledger has events from the gate, if it has any.
+    pub used_gate_since: Option<i64>,
+    /// What went wrong after the command had run, and so must not replace its status.
+    pub troubles: Vec<Error>,
+}
+
+/// The plan, with no snapshot taken and nothing recorded.
+pub fn dry_run(places: &Places, request: Request) -> Result<(Boundary, Plan)> {
+    let project = places.project();
+    let policy = places.policy(&project, &request.sources)?;
+    let mut boundary = Boundary::new(places, project, policy, request.command)?;
+    view::visibility(places, &boundary.project, &boundary.policy)?;
+    let plan = boundary.plan(places, "dry-run", None, PrivateCopy::Real(OsString::new()))?;
+    Ok((boundary, plan))
+}
+
+impl Launch {
+    pub fn prepare(mut sandbox: Sandbox, mut runs: Runs, request: Request, progress: &dyn Progress) -> Result<Self> {
+        let earlier =
+            request.continues.as_ref().map(|named| runs.find(named.as_deref(), Wanted::Latest)).transpose()?;
+        let project = earlier.as_ref().map_or_else(|| runs.places.project(), |run| Project::at(&run.project));
+        let policy = runs.places.policy(&project, &request.sources)?;
+        let mut boundary = Boundary::new(&runs.places, project, policy, request.command)?;
+        let boot = boot_id();
+        let (id, lock) = match &earlier {
+            Some(run) => (run.id.clone(), runs.lock_for_change(run)?),
+            None => runs.claim_id()?,
+        };
+        let mut is_recorded = false;
+        let mut confine = || {
+            let workspace = match &earlier {
+                Some(run) => runs.workspace(run)?,
+                None => new_workspace(&runs.places, &id, &mut boundary, &request.sources, &boot, progress)?,
+            };
+            let copy = match workspace.source()? {
+                Ok(Source::Overlay { layers, upper, work }) => PrivateCopy::Overlay {
+                    layers: layers.into_iter().map(Into::into).collect(),
+                    upper: upper.into(),
+                    work: work.into(),
+                },
+                Ok(Source::Real(folder)) => PrivateCopy::Real(folder.into()),
+                Err(reason) => PrivateCopy::Real(real_copy(&workspace, reason, &mut boundary)?.into()),
+            };
+            sandbox.prepare(boundary.plan(&runs.places, &id, Some(&workspace.snapshot), copy)?)?;
+
+            let name = request.name.as_ref().map(|name| name.0.as_str());
+            let run =
+                NewRun { id: &id, name, project: &boundary.project.root, command: &boundary.command(), boot: &boot };
+            runs.ledger.start_run(&run, boundary.to_json())?;
+            is_recorded = true;
+            loop {
+                match sandbox.prepared()? {
+                    Prepared::Ready(listeners) => return Ok((workspace, listeners)),
+                    Prepared::NeedsCopy(reason) => sandbox.use_copy(&real_copy(&workspace, &reason, &mut boundary)?)?,
+                }
+            }
+        };
+        match confine() {
+            Ok((workspace, listeners)) => {
+                Ok(Self { id, boundary, runs, workspace, sandbox, listeners, timeout: request.timeout, lock })
+            }
+            Err(error) => {
+                if is_recorded {
+                    runs.ledger.end_run(
+                        &id,
+                        earlier.as_ref().map_or(Status::Clean, |run| run.status),
+                        Ending::NotStarted,
+                        Some(NOT_STARTED),
+                    )?;
+                }
+                if earlier.is_none() {
+                    // What is left, `gc` takes.
+                    let _ = remove_tree(&runs.places.run(&id));
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Runs the command to its end.
+    pub fn run(self) -> Result<Ended> {
+        let Self {
+            id,
+            boundary,
+            runs: Runs { places, ledger, recovered },
+            workspace,
+            sandbox,
+            listeners,
+            timeout,
+            lock: _lock,
+        } = self;
+        let Boundary { policy, access, authority, .. } = boundary;
+        // A real copy starts out as large as the project, which is not the run's doing.
+        let allowance =
+            |limit: u64| limit + if workspace.is_real_copy() { disk_use(&workspace.written_folder(), true) } else { 0 };
+        let disk_limit = policy.values.limits.disk.map(|limit| allowance(limit.0));
+        let started_at = stell_ledger::now();
+
+        let running = sandbox.start()?;
+        let killer = Arc::new(running.killer()?);
+        let (recorder, record) = Recorder::start(ledger, id.clone(), killer.clone())?;
+        let Listeners { dns_udp, dns_tcp, ports } = listeners;
+        let config = stell_gate::Config { network: access.network, bindings: access.bindings, authority, record };
+        let gate = Gate::start(config, Sockets { dns_udp, dns_tcp, ports }).doing("start the gate")?;
+        let written = [workspace.written_folder(), places.run(&id).join("home")];
+        let watchdog = disk_limit.map(|limit| Watchdog::start(written, limit, killer)).transpose()?;
+
+        let outcome = running.wait(timeout);
+        let over_disk = watchdog.is_some_and(Watchdog::finish);
+        let mut troubles = Vec::from_iter(gate.stop().doing("run the gate").err());
+        let (mut ledger, recorded) = recorder.finish();
+        let used_gate_since =
+            recorded.map_err(|error| troubles.push(error.into())).is_ok_and(|count| count > 0).then_some(started_at);
+        let (ending, exit_code) = match &outcome {
+            Err(_) => (Ending::NotStarted, NOT_STARTED),
+            Ok(outcome) => match outcome.cause {
+                _ if over_disk => (Ending::OverDisk, outcome.status.max(1)),
+                Cause::Exited => (Ending::Exited, outcome.status),
+                Cause::TimedOut => (Ending::TimedOut, TIMED_OUT),
+                Cause::Stopped => (Ending::Stopped, outcome.status),
+                Cause::OutOfMemory => (Ending::OverMemory, outcome.status),
+            },
+        };
+        let changes = conclude(&mut ledger, &id, &workspace, ending, Some(exit_code), &mut troubles);
+        outcome?;
+        Ok(Ended {
+            id,
+            runs: Runs { places, ledger, recovered },
+            ending,
+            exit_code,
+            changes,
+            used_gate_since,
+            troubles,
+        })
+    }
+}
+
+/// Makes a run's work safe on disk, and then records its end. A run that cannot be read counts as waiting for review.
+pub(crate) fn conclude(
+    ledger: &mut Ledger,
+    id: &str,
+    workspace: &Workspace,
+    ending: Ending,
+    exit_code: Option<i32>,
+    troubles: &mut Vec<Error>,
+) -> Option<Changes> {
+    let read = || Changes::of(workspace).and_then(|changes| changes.sync(workspace).map(|()| changes));
+    let (changes, status) = match (!workspace.is_untouched()).then(read).transpose() {
+        Ok(None) => (None, Status::Clean),
+        Ok(Some(changes)) => {
+            let status = status_of(workspace, &changes);
+            (Some(changes), status)
+        }
+        Err(error) => {
+            troubles.push(error.into());
+            (None, Status::Pending)
+        }
+    };
+    troubles.extend(ledger.end_run(id, status, ending, exit_code).err().map(Into::into));
+    changes
+}
+
+fn new_workspace(
+    places: &Places,
+    id: &str,
+    boundary: &mut Boundary,
+    sources: &PolicySources,
+    boot: &str,
+    progress: &dyn Progress,
+) -> Result<Workspace> {
+    let project = &boundary.project;
+    let visibility = view::visibility(places, project, &boundary.policy)?;
+    let store = Store::open(&places.stores(), project)?;
+    let mut taken = store.take(project, &visibility, boot, progress)?;
+    // A policy file that lives in the project decides what later runs may do.
+    for file in [&places.user_policy].into_iter().chain(&sources.file) {
+        let spellings = [Some(places.current.join(file)), file.canonicalize().ok()];
+        taken.snapshot.sensitive.extend(spellings.iter().flatten().filter_map(|path| project.relative(path)));
+    }
+    if let [first, others @ ..] = &taken.unreadable[..] {
+        let others = if others.is_empty() { String::new() } else { format!(" or {} more", others.len()) };
+        boundary.notes.push(format!("you cannot read {first}{others}, so the run's copy lacks that"));
+    }
+    let folder = places.run(id);
+    create_private_folder(&folder.join("home"))?;
+    Ok(Workspace::create(&folder, taken.snapshot)?)
+}
+
+fn real_copy(workspace: &Workspace, reason: &str, boundary: &mut Boundary) -> Result<PathBuf> {
+    boundary.notes.push(format!("this run has a real copy of the project, which is slower to make: {reason}"));
+    Ok(workspace.make_real_copy()?)
+}
+
+impl Runs {
+    /// Makes a new run's folder. Creating it is what reserves the id.
+    fn claim_id(&self) -> Result<(String, RunLock)> {
+        for attempt in 0u32.. {
+            let id = if attempt < 8 { names::new_id() } else { format!("{}{}", names::new_id(), fastrand::u32(..)) };
+            let folder = self.places.run(&id);
+            match fs::DirBuilder::new().mode(0o700).create(&folder) {
+                Ok(()) if self.ledger.has_run(&id)? => fs::remove_dir(&folder).at("remove", &folder)?,
+                Ok(()) => {
+                    if let Some(lock) = RunLock::try_take(&folder)? {
+                        return Ok((id, lock));
+                    }
+                }
+                Err(error) if error.kind() == io::ErrorKind::NotFound => create_private_folder(&self.places.runs())?,
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error).at("create", &folder),
+            }
+        }
+        Err(Error::Refused("no run id is free".into()))
+    }
+}
