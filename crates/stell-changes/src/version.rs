@@ -132,7 +132,7 @@ impl Version {
                 Reader::File(file.take(self.size))
             }
             (Content::Entry { layer, path }, Kind::File) => {
-                Reader::File(File::from(open(layer, path, self.mode)?).take(self.size))
+                Reader::File(File::from(open(layer, path)?).take(self.size))
             }
             (Content::Entry { layer, path }, Kind::Link) => {
                 let (folder, name) = path::split(path);
@@ -144,10 +144,11 @@ impl Version {
 }
 
 /// A run may leave a file that its owner cannot read.
-fn open(layer: &Layer, path: &[u8], mode: u32) -> io::Result<OwnedFd> {
+fn open(layer: &Layer, path: &[u8]) -> io::Result<OwnedFd> {
     match files::open_beneath(&layer.root, path, READ) {
         Err(Errno::ACCESS) if layer.role != Role::Project => {
             let handle = files::open_beneath(&layer.root, path, OFlags::PATH)?;
+            let mode = rustix::fs::fstat(&handle)?.st_mode;
             files::set_mode_through(&handle, mode | 0o400)?;
             let file = files::open_beneath(&layer.root, path, READ);
             files::set_mode_through(&handle, mode)?;

@@ -83,10 +83,12 @@ impl View {
                 _ => break,
             };
             let is_folder = kind == Kind::Folder;
-            let is_runs_folder = is_folder && matches!(layer.role, Role::Upper | Role::Copy);
+            let is_runs = matches!(layer.role, Role::Upper | Role::Copy);
+            // What comes over can be read by its owner, or it could not be reviewed or undone.
+            let readable = if is_folder { 0o500 } else { 0o400 };
             version.get_or_insert_with(|| Version {
                 kind,
-                mode: found.st_mode & 0o777 | if is_runs_folder { 0o500 } else { 0 },
+                mode: found.st_mode & 0o777 | if is_runs { readable } else { 0 },
                 size: if is_folder { 0 } else { found.st_size as u64 },
                 modified: files::modified(&found),
                 content: Content::Entry { layer: layer.clone(), path: path.clone() },
@@ -95,7 +97,7 @@ impl View {
                 break;
             }
             layers.push(layer.clone());
-            if is_runs_folder {
+            if is_runs {
                 let folder = files::open_unlocked(layer.root.as_fd(), &path).at_entry("open", &path)?;
                 if layer.role == Role::Upper && is_opaque(folder.as_fd()) {
                     break;

@@ -10,7 +10,10 @@
 
 use std::{
     fs::{self, Permissions},
-    os::{fd::AsFd, unix::fs::PermissionsExt},
+    os::{
+        fd::AsFd,
+        unix::fs::{DirBuilderExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -77,7 +80,7 @@ impl Workspace {
         }
         // A volatile mount leaves a marker there that forbids the next one.
         let work = self.folder.join("work");
-        if fs::create_dir(&work).is_err() {
+        if fs::DirBuilder::new().mode(0o700).create(&work).is_err() {
             files::remove_tree(&work)?;
             files::create_private_folder(&work)?;
         }

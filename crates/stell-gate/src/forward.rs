@@ -41,7 +41,11 @@ pub fn answer(
     context: Arc<(Arc<Shared>, Line)>,
     request: Request<Incoming>,
 ) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
-    Box::pin(async move { Ok(reply_to(&context.0, &context.1, request).await) })
+    Box::pin(async move {
+        let is_head = request.method() == Method::HEAD;
+        // Over HTTP/2 hyper would send a body that it is given, even in reply to HEAD.
+        Ok(reply_to(&context.0, &context.1, request).await.map(|body| if is_head { Body::default() } else { body }))
+    })
 }
 
 async fn reply_to(shared: &Shared, line: &Line, request: Request<Incoming>) -> Response<Body> {

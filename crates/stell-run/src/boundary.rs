@@ -28,16 +28,7 @@ pub struct Boundary {
 
 impl Boundary {
     pub(crate) fn new(places: &Places, project: Project, policy: Policy, command: Vec<OsString>) -> Result<Self> {
-        let is_system = |folder: &str| std::path::Path::new(folder).starts_with(&project.root);
-        if let Some(objection) = places
-            .objection_to(&project.root)
-            .or(["/usr", "/etc"].into_iter().any(is_system).then(|| "it is a system folder".into()))
-        {
-            let project = project.root.display();
-            return Err(Error::Refused(format!(
-                "{project} cannot be a project: {objection}. Fix: start stell in the project's own folder, with STELL_HOME outside it"
-            )));
-        }
+        places.admit(&project)?;
         let values = &policy.values;
         if values.budget.tokens.is_some() {
             return Err(Error::Refused("this version of stell cannot enforce [budget], so nothing ran. Fix: take budget.tokens out of the policy".into()));

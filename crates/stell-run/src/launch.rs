@@ -68,12 +68,19 @@ pub fn dry_run(places: &Places, request: Request) -> Result<(Boundary, Plan)> {
 }
 
 impl Launch {
-    pub fn prepare(mut sandbox: Sandbox, mut runs: Runs, request: Request, progress: &dyn Progress) -> Result<Self> {
+    pub fn prepare(mut sandbox: Sandbox, places: Places, request: Request, progress: &dyn Progress) -> Result<Self> {
+        let here = places.project();
+        if request.continues.is_none() {
+            // Before any state is made, which might land in the project.
+            places.admit(&here)?;
+        }
+        let mut runs = Runs::open(places)?;
         let earlier =
             request.continues.as_ref().map(|named| runs.find(named.as_deref(), Wanted::Latest)).transpose()?;
-        let project = earlier.as_ref().map_or_else(|| runs.places.project(), |run| Project::at(&run.project));
+        let project = earlier.as_ref().map_or(here, |run| Project::at(&run.project));
         let policy = runs.places.policy(&project, &request.sources)?;
         let mut boundary = Boundary::new(&runs.places, project, policy, request.command)?;
+        boundary.notes.append(&mut runs.recovered);
         let boot = boot_id();
         let (id, lock) = match &earlier {
             Some(run) => (run.id.clone(), runs.lock_for_change(run)?),

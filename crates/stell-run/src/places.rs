@@ -69,6 +69,18 @@ impl Places {
         if self.home.parent().is_some() { &self.home } else { Path::new("/home/stell") }
     }
 
+    pub(crate) fn admit(&self, project: &Project) -> Result<()> {
+        let is_system = ["/usr", "/etc", "/var", "/opt"].iter().any(|folder| project.root == Path::new(folder));
+        match self.objection_to(&project.root).or(is_system.then(|| "it is a system folder".into())) {
+            None => Ok(()),
+            Some(objection) => Err(Error::Refused(format!(
+                "{} cannot be a project: {objection}. Fix: start stell in the project's own folder, with STELL_HOME \
+                 outside it",
+                project.root.display()
+            ))),
+        }
+    }
+
     /// Why no run may see all of `folder`, if that is so.
     pub(crate) fn objection_to(&self, folder: &Path) -> Option<String> {
         if folder.starts_with(&self.state) {

@@ -228,6 +228,7 @@ async fn answer(
                 .header("content-type", "text/event-stream")
                 .body(whole(crate::model::reply(&state.commands, &request)))
         }
+        _ if head.method == "HEAD" => reply.body(whole("")),
         _ => reply.body(whole("hello\n")),
     }
 }

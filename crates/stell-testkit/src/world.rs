@@ -19,6 +19,8 @@ use tempfile::TempDir;
 use crate::Origin;
 
 const ORDINARY_USER: u32 = 4242;
+/// `set -e` lets `! command` pass whatever the command does.
+const PRELUDE: &str = r#"not() { if "$@"; then echo "should have failed: $*" >&2; exit 99; fi; }; "#;
 
 /// One line for each entry of the work tree with its mode and content, then git's refs and index.
 const FINGERPRINT: &str = r#"
@@ -142,7 +144,10 @@ impl World {
     /// A strict bash in the project, with nothing of the test's environment.
     pub fn shell(&self, script: &str) -> Command {
         let mut command = Command::new("/bin/bash");
-        command.args(["--norc", "-euo", "pipefail", "-c", script]).current_dir(&self.project).stdin(Stdio::null());
+        command
+            .args(["--norc", "-euo", "pipefail", "-c", &format!("{PRELUDE}{script}")])
+            .current_dir(&self.project)
+            .stdin(Stdio::null());
         command.env_clear().envs(self.variables.iter().cloned());
         if let Some(user) = self.user {
             command.uid(user).gid(user);
@@ -161,7 +166,7 @@ impl World {
 
     fn shell_inside(&self, options: &str, script: &str) -> Command {
         let mut command = self.shell(&format!(r#"exec stell run {options} -- bash -euo pipefail -c "$SCRIPT""#));
-        command.env("SCRIPT", script);
+        command.env("SCRIPT", format!("{PRELUDE}{script}"));
         command
     }
 

@@ -66,11 +66,12 @@ pub fn remarks(changes: &Changes) -> Vec<String> {
             format!("history rewritten: {} loses {}", visible(name), count(*lost, "earlier commit"))
         }),
     );
-    let sensitive: Vec<&Change> = changes.listed().filter(|change| change.sensitive).collect();
+    let in_files = changes.listed().filter(|change| change.sensitive).map(|change| &change.path);
+    let sensitive: BTreeSet<_> = in_files.chain(history.paths().filter(|path| changes.is_sensitive(path))).collect();
     if !sensitive.is_empty() {
         lines.push(format!(
             "sensitive, left out of a plain accept: {}",
-            text::some_of(sensitive.iter().map(|change| visible(&change.path)), 6)
+            text::some_of(sensitive.into_iter().map(visible), 6)
         ));
     }
     lines.extend(ignored_line(changes));

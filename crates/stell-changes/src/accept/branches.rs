@@ -82,15 +82,17 @@ pub fn plan(run: &str, workspace: &Workspace, changes: &Changes, chosen: &Chosen
     let mut plan = GitPlan { settles_refs: !waits, settles_index: !waits, ..GitPlan::default() };
     plan.edits.sha256 = workspace.snapshot.sha256;
     let to_park = if reason.is_some() { claims.refs.iter().collect() } else { always_parked };
+    let parking_name =
+        |change: &RefChange| BString::from([b"refs/stell/", run.as_bytes(), b"/", change.short_name()].concat());
     let mut parked = Vec::new();
     for change in to_park {
-        let name = BString::from([b"refs/stell/", run.as_bytes(), b"/", change.short_name()].concat());
-        plan.edits.set(&host, &name, &change.new);
-        parked.push(name);
+        plan.edits.set(&host, &parking_name(change), Some(&change.new));
+        parked.push(parking_name(change));
     }
     if reason.is_none() {
         for change in movable {
-            plan.edits.set(&host, &change.name, &change.new);
+            plan.edits.set(&host, &change.name, Some(&change.new));
+            plan.edits.set(&host, &parking_name(change), None);
             plan.moved.push(change.short_name().into());
         }
         plan.edits.head =
@@ -196,10 +198,10 @@ fn import(git: &Git, workspace: &Workspace, common: &Path, edits: &GitEdits, hos
 }
 
 impl GitEdits {
-    fn set(&mut self, host: &Refs, name: &BString, new: &Id) {
+    fn set(&mut self, host: &Refs, name: &BString, new: Option<&Id>) {
         let old = host.get(name).cloned();
-        if old.as_ref() != Some(new) {
-            self.refs.push(RefEdit { name: name.clone(), old, new: Some(new.clone()) });
+        if old.as_ref() != new {
+            self.refs.push(RefEdit { name: name.clone(), old, new: new.cloned() });
         }
     }
 

@@ -114,19 +114,10 @@ impl Desk {
         let edits = merge::onto(&Tree::open(root)?.view, &wanted.collect::<Vec<_>>())?;
         let mut git = branches::plan(run, workspace, changes, &chosen)?;
 
-        let paths = |keep: &dyn Fn(&Change) -> bool| {
-            changes
-                .all
-                .iter()
-                .filter(|change| change.is_listed() && keep(change))
-                .map(|change| change.path.clone())
-                .collect()
-        };
+        let applied = chosen.changes.iter().filter(|change| change.is_listed());
         let accepted = Accepted {
-            applied: paths(&|change| chosen.takes(change)),
-            held_back: paths(&|change| {
-                change.sensitive && !chosen.takes(change) && (selection.ignored || !change.ignored)
-            }),
+            applied: applied.map(|change| change.path.clone()).collect(),
+            held_back: chosen.held_back(),
             commits: if git.moved.is_empty() { 0 } else { changes.history.commits.len() },
             staged: git.edits.staged(),
             moved: std::mem::take(&mut git.moved),

@@ -1,6 +1,6 @@
 //! Which of a run's changes an accept takes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use bstr::{BString, ByteSlice};
 
@@ -45,8 +45,7 @@ impl Selection {
     }
 
     pub(super) fn choose<'a>(&'a self, all: &'a Changes) -> Result<Chosen<'a>> {
-        let known =
-            || all.all.iter().map(|change| &change.path).chain(&all.history.touched).chain(all.history.only_staged());
+        let known = || all.all.iter().map(|change| &change.path).chain(all.history.paths());
         let named = [&self.only, &self.exclude, &self.sensitive].into_iter().flatten();
         if let Some(stray) = named.into_iter().find(|named| !known().any(|path| path::is_within(path, named))) {
             return Err(Error::Refused(format!(
@@ -82,8 +81,13 @@ impl Selection {
 }
 
 impl Chosen<'_> {
-    pub fn takes(&self, change: &Change) -> bool {
-        self.taken.get(change.path.as_slice()) == Some(&true)
+    /// The sensitive paths that are left out, of the files and of the history.
+    pub fn held_back(&self) -> Vec<BString> {
+        let is_wanted = |change: &&Change| change.is_listed() && (self.selection.ignored || !change.ignored);
+        let files = self.all.all.iter().filter(is_wanted).filter(|change| change.sensitive).map(|change| &change.path);
+        let history = self.all.history.paths().filter(|path| self.all.is_sensitive(path));
+        let held: BTreeSet<&BString> = files.chain(history).filter(|path| self.leaves_out(path)).collect();
+        held.into_iter().cloned().collect()
     }
 
     /// Whether a commit or a staged entry at `path` would bring over something that this accept does not.

@@ -79,6 +79,11 @@ impl History {
         }
     }
 
+    /// Every path that is committed or staged.
+    pub fn paths(&self) -> impl Iterator<Item = &BString> {
+        self.touched.iter().chain(self.only_staged())
+    }
+
     /// Paths that are staged and that no commit touches.
     pub fn only_staged(&self) -> impl Iterator<Item = &BString> {
         self.claims.staged.iter().map(|change| &change.path).filter(|path| !self.touched.contains(*path))

@@ -87,7 +87,8 @@ fn path_in_caller(pid: u32, (folder, address): (u64, u64)) -> io::Result<PathBuf
 /// Renames, entry by entry where the overlay refuses. On failure, what was moved goes back.
 fn relocate(from: BorrowedFd, name: &CStr, to: BorrowedFd, new_name: &CStr) -> io::Result<()> {
     match fs::renameat_with(from, name, to, new_name, RenameFlags::NOREPLACE) {
-        Err(Errno::XDEV) => {}
+        // A read-only folder cannot change its parent either.
+        Err(Errno::XDEV | Errno::ACCESS) => {}
         other => return Ok(other?),
     }
     let source = fs::openat(from, name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?;

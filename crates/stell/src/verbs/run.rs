@@ -47,7 +47,7 @@ pub fn execute(arguments: Arguments, output: &mut Output) -> Outcome {
         let (boundary, plan) = stell_run::dry_run(&Places::find()?, request)?;
         return report_plan(&boundary, &plan, sandbox, output);
     }
-    let launch = Launch::prepare(sandbox?, super::open_runs()?, request, &SnapshotBar::default())?;
+    let launch = Launch::prepare(sandbox?, Places::find()?, request, &SnapshotBar::default())?;
     if !quiet {
         say(format!("{}: {}", launch.id, banner(&launch.boundary)));
     }
