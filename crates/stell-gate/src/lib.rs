@@ -21,7 +21,7 @@ mod upstream;
 use std::{
     io,
     net::{TcpListener, UdpSocket},
-    os::{fd::AsFd, unix::net::UnixStream},
+    os::unix::net::UnixStream,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread::{self, JoinHandle},
     time::Duration,
@@ -31,10 +31,7 @@ pub use authority::Authority;
 pub use credentials::Binding;
 pub use dns::Names;
 pub use inference::inspect;
-use rustix::{
-    event::{PollFd, PollFlags, poll},
-    process::{Resource, Rlimit, getrlimit, setrlimit},
-};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use stell_policy::{Network, Refusal, Target};
 use tokio::sync::Semaphore;
@@ -130,22 +127,9 @@ pub struct Gate {
 }
 
 impl Gate {
-    /// Until the first packet arrives this is one sleeping thread: most short commands never use the network.
     pub fn start(config: Config, sockets: Sockets) -> io::Result<Self> {
         let (stop, stopped) = UnixStream::pair()?;
-        let thread = thread::Builder::new().name("gate".into()).spawn(move || {
-            let listeners = sockets.ports.iter().chain([&sockets.dns_tcp]).map(AsFd::as_fd);
-            let sources = listeners.chain([sockets.dns_udp.as_fd(), stopped.as_fd()]);
-            let mut watched: Vec<PollFd> =
-                sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
-            rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
-            if watched.last().is_some_and(|stopped| stopped.revents().is_empty()) {
-                serve(config, sockets, stopped)
-            } else {
-                Ok(())
-            }
-        })?;
-        Ok(Self { stop, thread })
+        Ok(Self { stop, thread: thread::Builder::new().name("gate".into()).spawn(|| serve(config, sockets, stopped))? })
     }
 
     /// Returns once every event has been handed over.

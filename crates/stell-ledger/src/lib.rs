@@ -25,7 +25,7 @@ const MIGRATIONS: &[M] = &[M::up(include_str!("migrations/1.sql"))];
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The first process to open the ledger reads the whole log, so it is kept far shorter than SQLite's default.
-const LONGEST_LOG: u64 = 1 << 20;
+const LONGEST_LOG: u64 = 384 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -141,10 +141,6 @@ impl Ledger {
         })
     }
 
-    pub fn has_run(&self, id: &str) -> Result<bool> {
-        Ok(self.connection.prepare("SELECT 1 FROM runs WHERE id = ?")?.exists([id])?)
-    }
-
     pub fn run(&self, id: &str) -> Result<Option<Run>> {
         Ok(self.query_runs("WHERE id = ?", [id])?.pop())
     }

@@ -97,7 +97,6 @@ impl Boundary {
                 memory: bytes(limits.memory),
                 cpus: limits.cpus,
                 processes: limits.processes.map(Into::into),
-                scratch_size: bytes(limits.disk),
                 file_size: bytes(limits.file_size.into_iter().chain(limits.disk).min()),
                 open_files: limits.open_files.map(Into::into),
             },

@@ -43,6 +43,7 @@ impl Runs {
                 Fate::Recent => collected.recent += 1,
                 Fate::Removed => {
                     run.iter().try_for_each(|run| self.ledger.record_removal(&run.id))?;
+                    self.places.retire(&id)?;
                     // Moved first, so that a kill cannot leave half a run that looks whole.
                     remove_tree(&trash)?;
                     fs::rename(&folder, &trash).at("remove", &folder)?;

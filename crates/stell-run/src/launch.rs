@@ -3,18 +3,17 @@
 use std::{ffi::OsString, fs, io, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc, time::Duration};
 
 use stell_changes::{
-    Changes, Progress, Project, Source, Store, Workspace, create_private_folder, disk_use, remove_tree,
+    Changes, Desk, Progress, Project, Source, Store, Workspace, create_private_folder, disk_use, remove_tree,
 };
-use stell_gate::{Gate, Sockets};
 use stell_ledger::{Ending, Ledger, NewRun, Status};
-use stell_sandbox::{Cause, Listeners, Plan, Prepared, PrivateCopy, Sandbox};
+use stell_sandbox::{Cause, Plan, Prepared, PrivateCopy, Sandbox};
 
 use crate::{
     Boundary, Error, Places, PolicySources, Result, RunName, Runs, Wanted,
     error::Doing,
+    gate::RecordedGate,
     lock::RunLock,
     names,
-    recorder::Recorder,
     runs::{boot_id, status_of},
     view,
     watchdog::Watchdog,
@@ -39,7 +38,6 @@ pub struct Launch {
     runs: Runs,
     workspace: Workspace,
     sandbox: Sandbox,
-    listeners: Listeners,
     timeout: Option<Duration>,
     lock: RunLock,
 }
@@ -69,86 +67,57 @@ pub fn dry_run(places: &Places, request: Request) -> Result<(Boundary, Plan)> {
 
 impl Launch {
     pub fn prepare(mut sandbox: Sandbox, places: Places, request: Request, progress: &dyn Progress) -> Result<Self> {
-        let here = places.project();
-        if request.continues.is_none() {
-            // Before any state is made, which might land in the project.
-            places.admit(&here)?;
-        }
-        let mut runs = Runs::open(places)?;
-        let earlier =
-            request.continues.as_ref().map(|named| runs.find(named.as_deref(), Wanted::Latest)).transpose()?;
-        let project = earlier.as_ref().map_or(here, |run| Project::at(&run.project));
-        let policy = runs.places.policy(&project, &request.sources)?;
-        let mut boundary = Boundary::new(&runs.places, project, policy, request.command)?;
-        boundary.notes.append(&mut runs.recovered);
-        let boot = boot_id();
-        let (id, lock) = match &earlier {
-            Some(run) => (run.id.clone(), runs.lock_for_change(run)?),
-            None => runs.claim_id()?,
+        // Where nothing needs the ledger yet, it is opened while the sandbox mounts.
+        let is_needed_now = request.continues.is_some() || Desk::any_unfinished(&places.desks());
+        let mut runs = is_needed_now.then(|| Runs::open(places.clone())).transpose()?;
+        let earlier = match (&mut runs, &request.continues) {
+            (Some(runs), Some(named)) => {
+                let run = runs.find(named.as_deref(), Wanted::Latest)?;
+                Some((runs.lock_for_change(&run)?, runs.workspace(&run)?, run))
+            }
+            _ => None,
         };
-        let mut is_recorded = false;
-        let mut confine = || {
-            let workspace = match &earlier {
-                Some(run) => runs.workspace(run)?,
-                None => new_workspace(&runs.places, &id, &mut boundary, &request.sources, &boot, progress)?,
-            };
-            let copy = match workspace.source()? {
-                Ok(Source::Overlay { layers, upper, work }) => PrivateCopy::Overlay {
-                    layers: layers.into_iter().map(Into::into).collect(),
-                    upper: upper.into(),
-                    work: work.into(),
-                },
-                Ok(Source::Real(folder)) => PrivateCopy::Real(folder.into()),
-                Err(reason) => PrivateCopy::Real(real_copy(&workspace, reason, &mut boundary)?.into()),
-            };
-            sandbox.prepare(boundary.plan(&runs.places, &id, Some(&workspace.snapshot), copy)?)?;
+        let project = earlier.as_ref().map_or_else(|| places.project(), |(.., run)| Project::at(&run.project));
+        let policy = places.policy(&project, &request.sources)?;
+        sandbox.begin(&view::base(&policy));
+        let mut boundary = Boundary::new(&places, project, policy, request.command)?;
+        let boot = boot_id();
+        let (id, lock, workspace, status_before) = match earlier {
+            Some((lock, workspace, run)) => (run.id, lock, workspace, Some(run.status)),
+            None => {
+                let (id, lock) = claim_id(&places)?;
+                let workspace = new_workspace(&places, &id, &mut boundary, &request.sources, &boot, progress);
+                (id.clone(), lock, workspace.inspect_err(|_| abandon(&places, &id))?, None)
+            }
+        };
+        let abandon_if_new = |_: &Error| {
+            if status_before.is_none() {
+                abandon(&places, &id);
+            }
+        };
 
+        let start = || {
+            let copy = private_copy(&workspace, &mut boundary)?;
+            sandbox.prepare(boundary.plan(&places, &id, Some(&workspace.snapshot), copy)?)?;
+            let mut runs = runs.map_or_else(|| Runs::open(places.clone()), Ok)?;
+            boundary.notes.append(&mut runs.recovered);
             let name = request.name.as_ref().map(|name| name.0.as_str());
             let run =
                 NewRun { id: &id, name, project: &boundary.project.root, command: &boundary.command(), boot: &boot };
             runs.ledger.start_run(&run, boundary.to_json())?;
-            is_recorded = true;
-            loop {
-                match sandbox.prepared()? {
-                    Prepared::Ready(listeners) => return Ok((workspace, listeners)),
-                    Prepared::NeedsCopy(reason) => sandbox.use_copy(&real_copy(&workspace, &reason, &mut boundary)?)?,
-                }
-            }
+            Ok(runs)
         };
-        match confine() {
-            Ok((workspace, listeners)) => {
-                Ok(Self { id, boundary, runs, workspace, sandbox, listeners, timeout: request.timeout, lock })
-            }
-            Err(error) => {
-                if is_recorded {
-                    runs.ledger.end_run(
-                        &id,
-                        earlier.as_ref().map_or(Status::Clean, |run| run.status),
-                        Ending::NotStarted,
-                        Some(NOT_STARTED),
-                    )?;
-                }
-                if earlier.is_none() {
-                    // What is left, `gc` takes.
-                    let _ = remove_tree(&runs.places.run(&id));
-                }
-                Err(error)
-            }
+        let mut runs = start().inspect_err(abandon_if_new)?;
+        if let Err(error) = wait_until_confined(&mut sandbox, &workspace, &mut boundary).inspect_err(abandon_if_new) {
+            runs.ledger.end_run(&id, status_before.unwrap_or(Status::Clean), Ending::NotStarted, Some(NOT_STARTED))?;
+            return Err(error);
         }
+        Ok(Self { id, boundary, runs, workspace, sandbox, timeout: request.timeout, lock })
     }
 
     /// Runs the command to its end.
     pub fn run(self) -> Result<Ended> {
-        let Self {
-            id,
-            boundary,
-            runs: Runs { places, ledger, recovered },
-            workspace,
-            sandbox,
-            listeners,
-            timeout,
-            lock: _lock,
-        } = self;
+        let Self { id, boundary, mut runs, workspace, sandbox, timeout, lock: _lock } = self;
         let Boundary { policy, access, authority, .. } = boundary;
         // A real copy starts out as large as the project, which is not the run's doing.
         let allowance =
@@ -158,19 +127,20 @@ impl Launch {
 
         let running = sandbox.start()?;
         let killer = Arc::new(running.killer()?);
-        let (recorder, record) = Recorder::start(ledger, id.clone(), killer.clone())?;
-        let Listeners { dns_udp, dns_tcp, ports } = listeners;
-        let config = stell_gate::Config { network: access.network, bindings: access.bindings, authority, record };
-        let gate = Gate::start(config, Sockets { dns_udp, dns_tcp, ports }).doing("start the gate")?;
-        let written = [workspace.written_folder(), places.run(&id).join("home")];
-        let watchdog = disk_limit.map(|limit| Watchdog::start(written, limit, killer)).transpose()?;
+        let written = || [workspace.written_folder(), runs.places.run(&id).join("home")];
+        let watchdog = disk_limit.map(|limit| Watchdog::start(written(), limit, killer.clone())).transpose()?;
+        // If this fails, the next run tries again.
+        let _ = runs.ledger.tidy();
+        let mut gate = None;
+        let outcome = running.wait(timeout, |listeners| {
+            let started =
+                RecordedGate::start(access, authority, listeners, runs.places.ledger(), id.clone(), killer.clone());
+            gate = Some(started.inspect_err(|_| killer.kill()));
+        });
 
-        let outcome = running.wait(timeout);
         let over_disk = watchdog.is_some_and(Watchdog::finish);
-        let mut troubles = Vec::from_iter(gate.stop().doing("run the gate").err());
-        let (mut ledger, recorded) = recorder.finish();
-        let used_gate_since =
-            recorded.map_err(|error| troubles.push(error.into())).is_ok_and(|count| count > 0).then_some(started_at);
+        let used_gate_since = gate.is_some().then_some(started_at);
+        let mut troubles = Vec::from_iter(gate.and_then(|gate| gate.and_then(RecordedGate::stop).err()));
         let (ending, exit_code) = match &outcome {
             Err(_) => (Ending::NotStarted, NOT_STARTED),
             Ok(outcome) => match outcome.cause {
@@ -181,18 +151,34 @@ impl Launch {
                 Cause::OutOfMemory => (Ending::OverMemory, outcome.status),
             },
         };
-        let changes = conclude(&mut ledger, &id, &workspace, ending, Some(exit_code), &mut troubles);
+        let changes = conclude(&mut runs.ledger, &id, &workspace, ending, Some(exit_code), &mut troubles);
         outcome?;
-        Ok(Ended {
-            id,
-            runs: Runs { places, ledger, recovered },
-            ending,
-            exit_code,
-            changes,
-            used_gate_since,
-            troubles,
-        })
+        Ok(Ended { id, runs, ending, exit_code, changes, used_gate_since, troubles })
     }
+}
+
+fn private_copy(workspace: &Workspace, boundary: &mut Boundary) -> Result<PrivateCopy> {
+    Ok(match workspace.source()? {
+        Ok(Source::Overlay { layers, upper, work }) => PrivateCopy::Overlay {
+            layers: layers.into_iter().map(Into::into).collect(),
+            upper: upper.into(),
+            work: work.into(),
+        },
+        Ok(Source::Real(folder)) => PrivateCopy::Real(folder.into()),
+        Err(reason) => PrivateCopy::Real(real_copy(workspace, reason, boundary)?.into()),
+    })
+}
+
+fn wait_until_confined(sandbox: &mut Sandbox, workspace: &Workspace, boundary: &mut Boundary) -> Result<()> {
+    while let Prepared::NeedsCopy(reason) = sandbox.prepared()? {
+        sandbox.use_copy(&real_copy(workspace, &reason, boundary)?)?;
+    }
+    Ok(())
+}
+
+/// For a new run in which nothing has run. What this leaves, `gc` takes.
+fn abandon(places: &Places, id: &str) {
+    let _ = places.retire(id).and_then(|()| Ok(remove_tree(&places.run(id))?));
 }
 
 /// Makes a run's work safe on disk, and then records its end. A run that cannot be read counts as waiting for review.
@@ -251,24 +237,22 @@ fn real_copy(workspace: &Workspace, reason: &str, boundary: &mut Boundary) -> Re
     Ok(workspace.make_real_copy()?)
 }
 
-impl Runs {
-    /// Makes a new run's folder. Creating it is what reserves the id.
-    fn claim_id(&self) -> Result<(String, RunLock)> {
-        for attempt in 0u32.. {
-            let id = if attempt < 8 { names::new_id() } else { format!("{}{}", names::new_id(), fastrand::u32(..)) };
-            let folder = self.places.run(&id);
-            match fs::DirBuilder::new().mode(0o700).create(&folder) {
-                Ok(()) if self.ledger.has_run(&id)? => fs::remove_dir(&folder).at("remove", &folder)?,
-                Ok(()) => {
-                    if let Some(lock) = RunLock::try_take(&folder)? {
-                        return Ok((id, lock));
-                    }
+/// Makes a new run's folder. Creating it is what reserves the id.
+fn claim_id(places: &Places) -> Result<(String, RunLock)> {
+    for attempt in 0u32.. {
+        let id = if attempt < 8 { names::new_id() } else { format!("{}{}", names::new_id(), fastrand::u32(..)) };
+        let folder = places.run(&id);
+        match fs::DirBuilder::new().mode(0o700).create(&folder) {
+            Ok(()) if places.is_retired(&id) => fs::remove_dir(&folder).at("remove", &folder)?,
+            Ok(()) => {
+                if let Some(lock) = RunLock::try_take(&folder)? {
+                    return Ok((id, lock));
                 }
-                Err(error) if error.kind() == io::ErrorKind::NotFound => create_private_folder(&self.places.runs())?,
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                Err(error) => return Err(error).at("create", &folder),
             }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => create_private_folder(&places.runs())?,
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error).at("create", &folder),
         }
-        Err(Error::Refused("no run id is free".into()))
     }
+    Err(Error::Refused("no run id is free".into()))
 }

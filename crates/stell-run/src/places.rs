@@ -2,6 +2,8 @@
 
 use std::{
     env,
+    fs::File,
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -54,6 +56,21 @@ impl Places {
 
     pub(crate) fn run(&self, id: &str) -> PathBuf {
         self.runs().join(id)
+    }
+
+    /// Keeps the id of a run whose folder is to go from being given out again, with no need to ask the ledger.
+    pub(crate) fn retire(&self, id: &str) -> Result<()> {
+        let folder = self.state.join("retired");
+        stell_changes::create_private_folder(&folder)?;
+        File::options().append(true).create(true).mode(0o600).open(folder.join(id)).map(drop).at("write to", &folder)
+    }
+
+    pub(crate) fn is_retired(&self, id: &str) -> bool {
+        self.state.join("retired").join(id).exists()
+    }
+
+    pub(crate) fn ledger(&self) -> PathBuf {
+        self.state.join("ledger.db")
     }
 
     pub(crate) fn stores(&self) -> PathBuf {

@@ -56,7 +56,7 @@ fn choose_among(runs: &[Run], problem: &str) -> Error {
 impl Runs {
     /// Every verb starts here, so whatever a kill left half-done is dealt with first.
     pub fn open(places: Places) -> Result<Self> {
-        let ledger = places.state.join("ledger.db");
+        let ledger = places.ledger();
         if !ledger.exists() {
             create_private_folder(&places.state)?;
         }

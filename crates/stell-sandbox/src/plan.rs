@@ -22,7 +22,7 @@ pub struct Plan {
     pub command: Vec<OsString>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     #[serde(with = "path_as_bytes")]
     pub at: PathBuf,
@@ -35,8 +35,8 @@ pub enum Mount {
     ReadOnly,
     /// A folder of stell's that outlives the run.
     Writable(#[serde(with = "path_as_bytes")] PathBuf),
-    /// Memory that ends with the run.
-    Scratch,
+    /// Memory that ends with the run, of at most this many bytes.
+    Scratch(Option<u64>),
     /// The plan's private copy.
     Project,
     Link(#[serde(with = "path_as_bytes")] PathBuf),
@@ -66,7 +66,6 @@ pub struct Limits {
     pub memory: Option<u64>,
     pub cpus: Option<f64>,
     pub processes: Option<u64>,
-    pub scratch_size: Option<u64>,
     pub file_size: Option<u64>,
     pub open_files: Option<u64>,
 }
@@ -96,7 +95,7 @@ impl fmt::Display for Mount {
         formatter.write_str(match self {
             Self::ReadOnly => "read-only",
             Self::Writable(_) => "private",
-            Self::Scratch => "scratch",
+            Self::Scratch(_) => "scratch",
             Self::Project => "private copy",
             Self::Link(_) => "link",
             Self::File(_) => "generated",

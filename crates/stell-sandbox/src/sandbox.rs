@@ -2,14 +2,17 @@
 
 use std::{
     net::{TcpListener, UdpSocket},
-    os::fd::OwnedFd,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
 };
 
-use rustix::process::Pid;
+use rustix::{
+    process::Pid,
+    thread::{sched_getaffinity, sched_getcpu, sched_setaffinity},
+};
 
 use crate::{
-    Failure, Identity, Layer, Plan, Running,
+    Failure, Identity, Layer, Plan, Running, Step,
     cgroup::Cgroups,
     channel::{Channel, MOST_DESCRIPTORS, Order, Report},
     failure::During,
@@ -22,6 +25,7 @@ pub struct Sandbox {
     pub(crate) channel: Channel,
     pub(crate) cgroups: Cgroups,
     pub(crate) terminal: Option<OwnedFd>,
+    pub(crate) listeners: Option<Listeners>,
     pub(crate) interactive: bool,
 }
 
@@ -32,8 +36,14 @@ pub struct Listeners {
     pub ports: Vec<TcpListener>,
 }
 
+impl Listeners {
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.ports.iter().chain([&self.dns_tcp]).map(AsFd::as_fd).chain([self.dns_udp.as_fd()])
+    }
+}
+
 pub enum Prepared {
-    Ready(Listeners),
+    Ready,
     /// An overlay cannot serve, for this reason. Answer with [`Sandbox::use_copy`].
     NeedsCopy(String),
 }
@@ -46,7 +56,8 @@ impl Sandbox {
         let mapping = inside::Mapping::of(Identity::current());
         let init = sys::fork(libc::CLONE_NEWUSER | libc::CLONE_NEWPID, || inside::init(&far_end, &mapping))
             .during(Layer::Namespaces, step)?;
-        Ok(Self { init, channel, cgroups: Cgroups::default(), terminal: None, interactive: false })
+        move_to_another_processor(init);
+        Ok(Self { init, channel, cgroups: Cgroups::default(), terminal: None, listeners: None, interactive: false })
     }
 
     /// Asks the kernel for each layer, and describes those that a run would have.
@@ -61,14 +72,19 @@ impl Sandbox {
         ])
     }
 
-    /// Hands over the plan and returns at once.
+    /// Hands over the steps that are known early, so that they are mounted while the rest is worked out.
+    pub fn begin(&self, steps: &[Step]) {
+        // If init is gone, its last report says why.
+        let _ = self.channel.send(&steps, &[]);
+    }
+
+    /// Hands over the whole plan, after [`Self::begin`], and returns at once.
     pub fn prepare(&mut self, mut plan: Plan) -> Result<(), Failure> {
         if plan.ports.len() + 3 > MOST_DESCRIPTORS {
             return Err(Failure::new(Layer::Network, "listen on every granted port", "there are more than 250"));
         }
         self.interactive = plan.interactive;
         self.cgroups = Cgroups::enforce(self.init, &mut plan.limits)?;
-        // If init is gone, its last report says why.
         let _ = self.channel.send(&plan, &[]);
         Ok(())
     }
@@ -84,7 +100,8 @@ impl Sandbox {
                         return Err(Failure::new(Layer::Network, "take over the listeners", "they did not arrive"));
                     };
                     let ports = descriptors.map(Into::into).collect();
-                    return Ok(Prepared::Ready(Listeners { dns_udp: udp.into(), dns_tcp: tcp.into(), ports }));
+                    self.listeners = Some(Listeners { dns_udp: udp.into(), dns_tcp: tcp.into(), ports });
+                    return Ok(Prepared::Ready);
                 }
                 _ => {}
             }
@@ -106,5 +123,15 @@ impl Sandbox {
             Some(report) => Ok(report),
             None => Err(Failure::new(Layer::Command, "set up the sandbox", "its first process was killed")),
         }
+    }
+}
+
+/// The scheduler often queues a new child behind its parent, and then nothing overlaps. The child stays free to move.
+fn move_to_another_processor(child: Pid) {
+    let Ok(allowed) = sched_getaffinity(None) else { return };
+    let mut others = allowed;
+    others.unset(sched_getcpu());
+    if sched_setaffinity(Some(child), &others).is_ok() {
+        let _ = sched_setaffinity(Some(child), &allowed);
     }
 }

@@ -12,7 +12,7 @@ use rustix::{
 };
 
 use crate::{
-    Failure, Layer, Sandbox,
+    Failure, Layer, Listeners, Sandbox,
     channel::{Order, Report},
     failure::During,
     sys::{self, Signals},
@@ -74,10 +74,16 @@ impl Running {
     }
 
     /// Returns once no process of the run is left. An error means that the command never ran.
-    pub fn wait(mut self, timeout: Option<Duration>) -> Result<Outcome, Failure> {
+    ///
+    /// `on_traffic` gets the listeners when the first packet arrives: most short commands never use the network.
+    pub fn wait(mut self, timeout: Option<Duration>, on_traffic: impl FnOnce(Listeners)) -> Result<Outcome, Failure> {
+        let mut on_traffic = Some(on_traffic);
         self.deadline = timeout.map(|timeout| Instant::now() + timeout);
         let status = loop {
-            let has_report = self.sleep()?;
+            let (has_report, has_traffic) = self.sleep()?;
+            if has_traffic && let Some((serve, listeners)) = on_traffic.take().zip(self.sandbox.listeners.take()) {
+                serve(listeners);
+            }
             if let Some(relay) = &mut self.relay {
                 relay.pump();
             }
@@ -109,16 +115,20 @@ impl Running {
         Ok(Outcome { cause: if starved { Cause::OutOfMemory } else { self.cause }, status })
     }
 
-    /// Returns whether init has something to say.
-    fn sleep(&self) -> Result<bool, Failure> {
+    /// Returns whether init has something to say, and whether a listener has traffic.
+    fn sleep(&self) -> Result<(bool, bool), Failure> {
         let mut watched = Vec::from(
             [self.sandbox.channel.as_fd(), self.signals.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
         );
         watched.extend(self.relay.iter().flat_map(Relay::interests));
+        let first_listener = watched.len();
+        let listeners = self.sandbox.listeners.iter().flat_map(Listeners::descriptors);
+        watched.extend(listeners.map(|listener| PollFd::from_borrowed_fd(listener, PollFlags::IN)));
+        let is_ready = |source: &PollFd| !source.revents().is_empty();
         let left =
             self.deadline.and_then(|deadline| deadline.saturating_duration_since(Instant::now()).try_into().ok());
         match poll(&mut watched, left.as_ref()) {
-            Ok(_) | Err(Errno::INTR) => Ok(!watched[0].revents().is_empty()),
+            Ok(_) | Err(Errno::INTR) => Ok((is_ready(&watched[0]), watched[first_listener..].iter().any(is_ready))),
             Err(error) => Err(error).during(Layer::Command, "wait for the run"),
         }
     }

@@ -76,8 +76,11 @@ impl Desk {
 
     /// The desks at which a transaction is under way or was cut short. Each waits for its turn.
     pub fn unfinished(desks: &Path) -> impl Iterator<Item = Result<Self>> {
-        let markers = fs::read_dir(desks).into_iter().flatten().flatten().map(|entry| entry.path());
-        markers.filter(|marker| marker.extension().is_none()).map(Self::at)
+        markers(desks).map(Self::at)
+    }
+
+    pub fn any_unfinished(desks: &Path) -> bool {
+        markers(desks).next().is_some()
     }
 
     fn at(marker: PathBuf) -> Result<Self> {
@@ -198,6 +201,11 @@ impl Finished {
         fs::remove_file(&self.marker).at("remove", &self.marker)?;
         files::remove_tree(&self.workspace.join(STAGING))
     }
+}
+
+fn markers(desks: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(desks).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.extension().is_none())
 }
 
 fn fresh_staging(workspace: &Workspace) -> Result<PathBuf> {

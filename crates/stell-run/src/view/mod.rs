@@ -15,6 +15,7 @@ pub use grants::visibility;
 use stell_changes::{Project, Snapshot};
 use stell_policy::Policy;
 use stell_sandbox::{Mount, Step};
+pub use system::base;
 
 use crate::{Places, Result};
 
@@ -51,6 +52,7 @@ pub fn build(inputs: Inputs) -> Result<FileView> {
     let mut builder = Builder { places, project, view };
     builder.add(&project.root, Mount::Project);
     builder.add(places.home_inside(), Mount::Writable(inputs.private_home));
+    builder.view.steps.extend(base(inputs.policy));
     builder.add_system(inputs.ca_bundle);
     builder.add_toolchains(inputs.program);
     builder.add_grants(inputs.policy)?;

@@ -7,7 +7,8 @@ use std::{
 };
 
 use bstr::ByteSlice;
-use stell_sandbox::{Identity, Mount};
+use stell_policy::Policy;
+use stell_sandbox::{Identity, Mount, Step};
 
 use super::{Builder, CA_FILE};
 
@@ -32,22 +33,26 @@ const CA_BUNDLES: [&str; 3] = [
 ];
 const HOSTS: &str = "127.0.0.1 localhost stell\n::1 localhost ip6-localhost ip6-loopback\n";
 
+/// The steps that every run begins with, in order.
+pub fn base(policy: &Policy) -> Vec<Step> {
+    let host_folder = |folder| match fs::read_link(folder) {
+        Ok(target) => Some((folder, Mount::Link(target))),
+        Err(error) => (error.kind() == std::io::ErrorKind::InvalidInput).then_some((folder, Mount::ReadOnly)),
+    };
+    // /opt is too large to search for what only root may read, so root's runs get its toolchains alone.
+    let host_folders = SYSTEM_FOLDERS.into_iter().chain((!Identity::current().started_by_root).then_some("/opt"));
+    let size = policy.values.limits.disk.map(|size| size.0);
+    let scratch = ["/dev/shm", "/tmp", "/var/tmp"].map(|folder| (folder, Mount::Scratch(size)));
+    let steps = host_folders
+        .filter_map(host_folder)
+        .chain([("/proc", Mount::Processes), ("/dev", Mount::Devices)])
+        .chain(scratch);
+    steps.map(|(at, mount)| Step { at: at.into(), mount }).collect()
+}
+
 impl Builder<'_> {
     pub(super) fn add_system(&mut self, ca_bundle: String) {
         let identity = Identity::current();
-        // /opt is too large to search for what only root may read, so root's runs get its toolchains alone.
-        for folder in SYSTEM_FOLDERS.into_iter().chain((!identity.started_by_root).then_some("/opt")) {
-            match fs::read_link(folder) {
-                Ok(target) => self.add(folder, Mount::Link(target)),
-                Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => self.add(folder, Mount::ReadOnly),
-                Err(_) => {}
-            }
-        }
-        self.add("/dev", Mount::Devices);
-        self.add("/proc", Mount::Processes);
-        for folder in ["/tmp", "/var/tmp", "/dev/shm"] {
-            self.add(folder, Mount::Scratch);
-        }
         self.cover("/etc/hosts", HOSTS);
         self.cover("/etc/resolv.conf", "nameserver 127.0.0.1\n");
         for bundle in CA_BUNDLES {

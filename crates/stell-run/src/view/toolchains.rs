@@ -13,6 +13,7 @@ use stell_sandbox::Mount;
 
 use super::Builder;
 
+const SYSTEM_PROGRAMS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 const LIBRARY_FOLDERS: [&str; 6] = ["lib", "lib64", "libexec", "include", "share", "Cellar"];
 
 /// Each entry, if a parent has it, marks that parent as an installation: of a version manager, a virtual environment,
@@ -40,11 +41,11 @@ impl Builder<'_> {
                 folders.push(folder);
             }
         }
-        for folder in &folders {
-            let is_system = self.shows(folder) && !folder.starts_with("/opt");
-            // A distribution's own folders are long, and lead nowhere else.
-            if !is_system || folder.starts_with("/usr/local") {
-                self.follow(folder).into_iter().for_each(|real| self.add_program_folder(&real, true));
+        // A distribution's own folders are long, and lead nowhere else.
+        for folder in folders.iter().filter(|folder| !SYSTEM_PROGRAMS.iter().any(|system| folder == &Path::new(system)))
+        {
+            if let Some(real) = self.follow(folder) {
+                self.add_program_folder(&real, true);
             }
         }
         let program = match program.components().count() {

@@ -112,7 +112,7 @@ fn verify() -> Result<(), Failure> {
         (
             Layer::Landlock,
             "Landlock refuses what it should",
-            is_refused(fs::File::options().write(true).open(super::landlock::CANARY).map(drop)),
+            is_refused(fs::File::options().read(true).write(true).open(super::landlock::CANARY).map(drop)),
         ),
         (Layer::Seccomp, "the filter refuses what it should", sys::keyring_is_refused()),
     ];

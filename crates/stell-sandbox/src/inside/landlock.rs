@@ -18,7 +18,7 @@ const NEWEST: ABI = ABI::V9;
 /// Under version 1 no file can be renamed into another folder.
 const OLDEST_VERSION: u32 = 2;
 
-/// A device that only Landlock keeps the run from writing, so that the command can tell that Landlock is in force.
+/// A FIFO that only Landlock keeps the run from writing, so that the command can tell that Landlock is in force.
 pub const CANARY: &str = "/run/stell/canary";
 
 pub fn landlock_version() -> Result<u32, Failure> {
@@ -47,7 +47,7 @@ fn apply(plan: &Plan) -> Result<RulesetStatus, Box<dyn std::error::Error>> {
     for step in &plan.steps {
         if matches!(
             step.mount,
-            Mount::Writable(_) | Mount::Scratch | Mount::Project | Mount::Devices | Mount::Processes
+            Mount::Writable(_) | Mount::Scratch(_) | Mount::Project | Mount::Devices | Mount::Processes
         ) {
             rules = rules.add_rule(beneath(&step.at, everything)?)?;
         }

@@ -24,9 +24,9 @@ use rustix::{
 };
 
 pub(crate) use self::landlock::landlock_version;
-use self::renames::Renames;
+use self::{mounts::Root, renames::Renames};
 use crate::{
-    Failure, Identity, Layer, Plan, PrivateCopy,
+    Failure, Identity, Layer, Plan, PrivateCopy, Step,
     channel::{Channel, Order, Report},
     failure::During,
     sys::{self, Signals},
@@ -61,6 +61,10 @@ fn run(host: &Channel, mapping: &Mapping) -> Result<i32, Failure> {
     let can_listen = filter::listener_is_free();
     tell(host, &Report::Entered)?;
 
+    let mut root = Root::new(mapping.identity).during(Layer::Namespaces, "mount a new root")?;
+    let early: Vec<Step> = hear(host)?;
+    root.apply_all(&early)?;
+
     let mut plan: Plan = hear(host)?;
     let listeners = network::listen(&plan.ports)?;
     rustix::system::sethostname(plan.hostname.as_bytes()).during(Layer::Namespaces, "set the host name")?;
@@ -68,7 +72,9 @@ fn run(host: &Channel, mapping: &Mapping) -> Result<i32, Failure> {
     let project = attach_copy(host, &mut plan.copy, can_listen)?;
     let renames = matches!(plan.copy, PrivateCopy::Overlay { .. }).then(|| Renames::new(project.as_fd()));
     let renames = renames.transpose().during(Layer::Mounts, "inspect the private copy")?;
-    mounts::build_root(&plan, project, mapping.identity)?;
+    root.project = Some(project);
+    root.apply_all(plan.steps.iter().filter(|step| !early.contains(step)))?;
+    root.enter().during(Layer::Mounts, "enter the new root")?;
     let terminal = own_terminal(plan.interactive).during(Layer::Terminal, "open a terminal for the run")?;
     drop_privileges().during(Layer::Privileges, "drop capabilities")?;
     landlock::restrict(&plan)?;
@@ -105,7 +111,6 @@ fn enter_namespaces(host: &Channel, mapping: &Mapping) -> Result<(), Failure> {
 
 /// Mounts the private copy, asking the host for a real one if an overlay cannot serve.
 fn attach_copy(host: &Channel, copy: &mut PrivateCopy, can_listen: bool) -> Result<OwnedFd, Failure> {
-    mounts::stop_propagation().during(Layer::Namespaces, "make the mounts private")?;
     loop {
         let reason = match copy {
             PrivateCopy::Real(folder) => {

@@ -8,7 +8,8 @@ use std::{
     fs::File,
     io::{self, Write},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
+    rc::Rc,
 };
 
 use rustix::{
@@ -22,13 +23,16 @@ use rustix::{
 };
 
 use super::landlock::CANARY;
-use crate::{Failure, Identity, Layer, Mount, Plan, failure::During, sys};
+use crate::{Failure, Identity, Layer, Mount, Step, failure::During, sys};
 
 const HARMLESS: Attributes = Attributes::MOUNT_ATTR_NOSUID.union(Attributes::MOUNT_ATTR_NODEV);
 const READ_ONLY: Attributes = HARMLESS.union(Attributes::MOUNT_ATTR_RDONLY);
 /// A device on a read-only mount can be written, but its owner cannot change its mode.
 const DEVICE: Attributes = Attributes::MOUNT_ATTR_NOSUID.union(Attributes::MOUNT_ATTR_RDONLY);
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+const CLOSED_FOLDER: &str = "run/stell/closed-folder";
+const CLOSED_FILE: &str = "run/stell/closed-file";
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -38,10 +42,6 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("stderr", "/proc/self/fd/2"),
     ("ptmx", "pts/ptmx"),
 ];
-
-pub fn stop_propagation() -> io::Result<()> {
-    Ok(mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
-}
 
 /// An option with an empty value is a flag.
 fn new_filesystem(kind: &str, options: &[(&str, &str)], attributes: Attributes) -> io::Result<OwnedFd> {
@@ -92,49 +92,51 @@ pub fn overlay(layers: &[OsString], upper: &OsStr, work: &OsStr) -> io::Result<O
     }
 }
 
-pub fn build_root(plan: &Plan, project: OwnedFd, identity: Identity) -> Result<(), Failure> {
-    let layer = Layer::Mounts;
-    let mut root = Root::new(plan, project, identity).during(Layer::Namespaces, "mount a new root")?;
-    root.mount(clone_tree(CWD, "/dev/null".as_ref(), DEVICE), CANARY.as_ref())
-        .during(layer, "mount the Landlock canary")?;
-    for step in &plan.steps {
-        root.apply(&step.at, &step.mount)
-            .during(layer, format_args!("mount {} ({})", step.at.display(), step.mount))?;
-    }
-    root.enter().during(layer, "enter the new root")
-}
-
-struct Root {
-    top: OwnedFd,
-    project: Option<OwnedFd>,
-    scratch_size: String,
+pub struct Root {
+    top: Rc<OwnedFd>,
+    /// What [`Mount::Project`] mounts.
+    pub project: Option<OwnedFd>,
     identity: Identity,
     covers: usize,
+    /// The folder last opened. Steps come in order, so the next is usually in it too.
+    recent: Option<(PathBuf, Rc<OwnedFd>)>,
 }
 
 impl Root {
-    fn new(plan: &Plan, project: OwnedFd, identity: Identity) -> io::Result<Self> {
+    pub fn new(identity: Identity) -> io::Result<Self> {
+        mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         let top = new_filesystem("tmpfs", &[("mode", "755")], HARMLESS)?;
         // Paths from `/` start below a mount on top of it, so the host's files stay in reach until the pivot.
         mount::move_mount(&top, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-        let scratch_size = plan.limits.scratch_size.map_or("50%".to_owned(), |bytes| bytes.to_string());
-        Ok(Self { top, project: Some(project), scratch_size, identity, covers: 0 })
+        let mut root = Self { top: top.into(), project: None, identity, covers: 0, recent: None };
+        let (folder, name) = root.parent_of(CANARY.as_ref())?;
+        fs::mkfifoat(&folder, name, Mode::RUSR | Mode::WUSR)?;
+        fs::mkdirat(&root.top, CLOSED_FOLDER, Mode::empty())?;
+        fs::mknodat(&root.top, CLOSED_FILE, FileType::RegularFile, Mode::empty(), 0)?;
+        Ok(root)
+    }
+
+    pub fn apply_all<'a>(&mut self, steps: impl IntoIterator<Item = &'a Step>) -> Result<(), Failure> {
+        steps.into_iter().try_for_each(|Step { at, mount }| {
+            self.apply(at, mount).during(Layer::Mounts, format_args!("mount {} ({mount})", at.display()))
+        })
     }
 
     fn apply(&mut self, at: &Path, mount: &Mount) -> io::Result<()> {
         match mount {
             Mount::ReadOnly => self.mount(clone_tree(CWD, at, READ_ONLY), at),
             Mount::Writable(folder) => self.mount(writable(folder), at),
-            Mount::Scratch => {
-                self.mount(new_filesystem("tmpfs", &[("mode", "1777"), ("size", &self.scratch_size)], HARMLESS), at)
+            Mount::Scratch(size) => {
+                let size = size.map_or("50%".to_owned(), |bytes| bytes.to_string());
+                self.mount(new_filesystem("tmpfs", &[("mode", "1777"), ("size", &size)], HARMLESS), at)
             }
             Mount::Project => {
                 let project = self.project.take().ok_or(Errno::BUSY.into());
                 self.mount(project, at)
             }
             Mount::Link(target) => self.link(at, target),
-            Mount::File(content) => self.write(at, content, 0o644),
-            Mount::Cover(content) => self.cover(at, |root, source| root.write(source, content, 0o444)),
+            Mount::File(content) => self.write(at, content),
+            Mount::Cover(content) => self.cover(at, content),
             Mount::Mask => self.mask(at),
             Mount::Devices => self.devices(at),
             Mount::Processes => {
@@ -146,20 +148,23 @@ impl Root {
     }
 
     /// Opens the folder that holds `path`, making what is missing and removing what is in the way.
-    fn parent_of<'a>(&self, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+    fn parent_of<'a>(&mut self, path: &'a Path) -> io::Result<(Rc<OwnedFd>, &'a OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        let mut folder = self.top.try_clone()?;
-        for component in parent.components() {
+        let known =
+            self.recent.as_ref().and_then(|(recent, folder)| Some((parent.strip_prefix(recent).ok()?, folder.clone())));
+        let (rest, mut folder) = known.unwrap_or((parent, self.top.clone()));
+        for component in rest.components() {
             folder = match component {
                 Component::RootDir => folder,
-                Component::Normal(name) => ensure_folder(folder.as_fd(), name)?,
+                Component::Normal(name) => ensure_folder(folder.as_fd(), name)?.into(),
                 _ => return Err(Errno::INVAL.into()),
             };
         }
+        self.recent = Some((parent.to_owned(), folder.clone()));
         Ok((folder, name))
     }
 
-    fn mount(&self, tree: io::Result<OwnedFd>, at: &Path) -> io::Result<()> {
+    fn mount(&mut self, tree: io::Result<OwnedFd>, at: &Path) -> io::Result<()> {
         let (tree, (parent, name)) = (tree?, self.parent_of(at)?);
         if FileType::from_raw_mode(fs::fstat(&tree)?.st_mode).is_dir() {
             ensure_folder(parent.as_fd(), name)?;
@@ -173,7 +178,7 @@ impl Root {
     }
 
     /// Like [`Self::parent_of`], and removes an earlier file or link at `path`.
-    fn vacate<'a>(&self, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+    fn vacate<'a>(&mut self, path: &'a Path) -> io::Result<(Rc<OwnedFd>, &'a OsStr)> {
         let (parent, name) = self.parent_of(path)?;
         match fs::unlinkat(&parent, name, AtFlags::empty()) {
             Ok(()) | Err(Errno::NOENT) => Ok((parent, name)),
@@ -181,37 +186,35 @@ impl Root {
         }
     }
 
-    fn link(&self, at: &Path, target: &Path) -> io::Result<()> {
+    fn link(&mut self, at: &Path, target: &Path) -> io::Result<()> {
         let (parent, name) = self.vacate(at)?;
         Ok(fs::symlinkat(target, parent, name)?)
     }
 
-    fn write(&self, at: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    fn write(&mut self, at: &Path, content: &[u8]) -> io::Result<()> {
         let (parent, name) = self.vacate(at)?;
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        File::from(fs::openat(parent, name, flags, Mode::from_raw_mode(mode))?).write_all(content)
+        write_new(&parent, name, content)
     }
 
-    fn cover(&mut self, at: &Path, make: impl FnOnce(&Self, &Path) -> io::Result<()>) -> io::Result<()> {
+    fn cover(&mut self, at: &Path, content: &[u8]) -> io::Result<()> {
         self.covers += 1;
         let source = format!("run/stell/{}", self.covers);
-        make(self, source.as_ref())?;
+        write_new(&self.top, source.as_ref(), content)?;
         self.mount(clone_tree(self.top.as_fd(), source.as_ref(), READ_ONLY), at)
     }
 
     fn mask(&mut self, at: &Path) -> io::Result<()> {
         let (parent, name) = self.parent_of(at)?;
-        match fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW).map(|found| FileType::from_raw_mode(found.st_mode)) {
-            Err(Errno::NOENT) => Ok(()),
-            Err(error) => Err(error.into()),
-            Ok(FileType::Directory) => {
-                self.cover(at, |root, source| Ok(fs::mkdirat(&root.top, source, Mode::empty())?))
-            }
-            Ok(_) => self.cover(at, |root, source| root.write(source, b"", 0)),
-        }
+        let source = match fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => return Ok(()),
+            found if FileType::from_raw_mode(found?.st_mode).is_dir() => CLOSED_FOLDER,
+            _ => CLOSED_FILE,
+        };
+        let mask = clone_tree(self.top.as_fd(), source.as_ref(), READ_ONLY)?;
+        Ok(mount::move_mount(mask, "", &parent, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
     }
 
-    fn devices(&self, at: &Path) -> io::Result<()> {
+    fn devices(&mut self, at: &Path) -> io::Result<()> {
         for name in DEVICES {
             self.mount(clone_tree(CWD, &Path::new("/dev").join(name), DEVICE), &at.join(name))?;
         }
@@ -222,7 +225,7 @@ impl Root {
         self.mount(new_filesystem("devpts", &options, Attributes::MOUNT_ATTR_NOSUID), &at.join("pts"))
     }
 
-    fn enter(self) -> io::Result<()> {
+    pub fn enter(self) -> io::Result<()> {
         sys::restrict_mount(self.top.as_fd(), READ_ONLY, false)?;
         process::fchdir(&self.top)?;
         // The old root ends up on top of the new one, and is then taken off.
@@ -230,6 +233,11 @@ impl Root {
         mount::unmount(".", UnmountFlags::DETACH)?;
         Ok(process::chdir("/")?)
     }
+}
+
+fn write_new(folder: &OwnedFd, name: &OsStr, content: &[u8]) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    File::from(fs::openat(folder, name, flags, Mode::from_raw_mode(0o644))?).write_all(content)
 }
 
 fn ensure_folder(parent: BorrowedFd, name: &OsStr) -> io::Result<OwnedFd> {

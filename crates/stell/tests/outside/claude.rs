@@ -62,8 +62,9 @@ fn claude_goes_on_with_its_conversation_in_a_continued_run() {
 fn claude_shows_the_gates_reason() {
     let origin = Origin::start();
     let world = with_claude(&origin, "ANTHROPIC_API_KEY");
-    world.write("stell.toml", "network.deny = ['api.anthropic.com']");
-    assert!(world.try_sh(MAIN_JOB).says(1, &[]).stdout.contains("rule network.deny"));
+    world.write(".claude/settings.json", r#"{"env": {"ANTHROPIC_AUTH_TOKEN": "injected"}}"#);
+    assert!(world.try_sh(MAIN_JOB).says(1, &[]).stdout.contains("rule credential.foreign"));
+    assert!(origin.take().is_empty());
 }
 
 #[test]

@@ -114,7 +114,7 @@ fn no_secret_or_private_key_is_inside_the_run_or_in_stells_state() {
     let mut world = with_credential(&origin, SECRET);
     world.set("GH_TOKEN", "made-up-github-token");
     let script = format!(
-        "curl -sSf {BEARER} https://api.example.com/echo/plain | tee reply; env; cat /proc/*/environ /proc/*/cmdline /run/stell/* 2> /dev/null || true"
+        "curl -sSf {BEARER} https://api.example.com/echo/plain | tee reply; env; cat /proc/*/environ /proc/*/cmdline /run/stell/*.pem 2> /dev/null || true"
     );
     let ran =
         world.try_run("--env GH_TOKEN", &script).says(0, &["COPY=user:stell_", "GH_TOKEN=stell_", "BEGIN CERTIFICATE"]);

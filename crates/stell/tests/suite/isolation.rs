@@ -97,6 +97,7 @@ fn no_descriptor_is_inherited_and_streams_keep_only_their_own_rights() {
     world.write("~/input", "original");
     world.sh("stell run -q -- sh -c 'cat /dev/stdin > /dev/stdout; ! echo changed > /dev/stdin' < ~/input > ~/output");
     assert_eq!(world.sh("cat ~/input ~/output"), "originaloriginal");
+    world.sh("stell run -- true &> /dev/null");
     world.try_sh("stell run -q -- true < ~").says(125, &["folder"]);
 }
 
