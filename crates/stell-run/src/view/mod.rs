@@ -1,6 +1,7 @@
 //! The files that a run sees. It is an allow-list: what no step names does not exist.
 
 mod grants;
+mod root_only;
 mod settings;
 mod system;
 mod toolchains;
@@ -53,7 +54,7 @@ pub fn build(inputs: Inputs) -> Result<FileView> {
     builder.add(&project.root, Mount::Project);
     builder.add(places.home_inside(), Mount::Writable(inputs.private_home));
     builder.view.steps.extend(base(inputs.policy));
-    builder.add_system(inputs.ca_bundle);
+    builder.add_system(inputs.ca_bundle, snapshot.is_some());
     builder.add_toolchains(inputs.program);
     builder.add_grants(inputs.policy)?;
     builder.add_settings(snapshot);
@@ -127,7 +128,7 @@ impl Builder<'_> {
             let around = enclosing(&self.view.steps, &step.at).map(|around| &around.mount);
             let is_kept = match (around, &step.mount) {
                 (Some(Mount::Project), _) => false,
-                (_, Mount::Mask | Mount::Cover(_)) => matches!(around, Some(Mount::ReadOnly | Mount::Processes)),
+                (_, Mount::Mask | Mount::Cover(_)) => around == Some(&Mount::ReadOnly),
                 (Some(Mount::ReadOnly | Mount::Link(_)), Mount::ReadOnly | Mount::Link(_) | Mount::File(_)) => false,
                 _ => true,
             };

@@ -1,16 +1,12 @@
 //! The operating system's part of the view.
 
-use std::{
-    env, fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::{env, fs, path::Path};
 
 use bstr::ByteSlice;
 use stell_policy::Policy;
 use stell_sandbox::{Identity, Mount, Step};
 
-use super::{Builder, CA_FILE};
+use super::{Builder, CA_FILE, root_only};
 
 const SYSTEM_FOLDERS: [&str; 11] = [
     "/usr",
@@ -25,7 +21,6 @@ const SYSTEM_FOLDERS: [&str; 11] = [
     "/gnu/store",
     "/sys/devices/system",
 ];
-const SETTINGS_FOLDERS: [&str; 3] = ["/etc", "/usr/etc", "/usr/local/etc"];
 const CA_BUNDLES: [&str; 3] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
@@ -51,7 +46,7 @@ pub fn base(policy: &Policy) -> Vec<Step> {
 }
 
 impl Builder<'_> {
-    pub(super) fn add_system(&mut self, ca_bundle: String) {
+    pub(super) fn add_system(&mut self, ca_bundle: String, may_write: bool) {
         let identity = Identity::current();
         self.cover("/etc/hosts", HOSTS);
         self.cover("/etc/resolv.conf", "nameserver 127.0.0.1\n");
@@ -61,10 +56,8 @@ impl Builder<'_> {
         self.add(CA_FILE, Mount::File(ca_bundle.into()));
         self.add_account(identity);
         if identity.started_by_root {
-            for folder in SETTINGS_FOLDERS {
-                self.mask_private(folder.as_ref(), true);
-            }
-            self.mask_private("/proc".as_ref(), false);
+            let memory = may_write.then(|| self.places.state.join("system-files"));
+            root_only::find(memory.as_deref()).into_iter().for_each(|path| self.add(path, Mount::Mask));
         }
     }
 
@@ -93,25 +86,5 @@ impl Builder<'_> {
             name
         });
         self.view.variables.extend(["USER", "LOGNAME"].map(|variable| (variable, name.clone().into())));
-    }
-
-    /// Masks what other users may not read: in root's run, the user inside is still its owner.
-    fn mask_private(&mut self, top: &Path, deep: bool) {
-        let mut folders: Vec<PathBuf> = vec![top.to_owned()];
-        while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                let is_process = !deep && entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
-                if is_process || entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                    continue;
-                }
-                let Ok(found) = entry.metadata() else { continue };
-                let needed = if found.is_dir() { 0o005 } else { 0o004 };
-                if found.mode() & needed != needed {
-                    self.add(entry.path(), Mount::Mask);
-                } else if found.is_dir() && deep {
-                    folders.push(entry.path());
-                }
-            }
-        }
     }
 }

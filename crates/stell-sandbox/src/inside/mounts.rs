@@ -7,7 +7,10 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io::{self, Write},
-    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
     path::{Component, Path, PathBuf},
     rc::Rc,
 };
@@ -139,11 +142,7 @@ impl Root {
             Mount::Cover(content) => self.cover(at, content),
             Mount::Mask => self.mask(at),
             Mount::Devices => self.devices(at),
-            Mount::Processes => {
-                // Root's run owns /proc/sys, where a write to core_pattern runs a program on the host.
-                let attributes = if self.identity.started_by_root { READ_ONLY } else { HARMLESS };
-                self.mount(new_filesystem("proc", &[], attributes | Attributes::MOUNT_ATTR_NOEXEC), at)
-            }
+            Mount::Processes => self.processes(at),
         }
     }
 
@@ -212,6 +211,24 @@ impl Root {
         };
         let mask = clone_tree(self.top.as_fd(), source.as_ref(), READ_ONLY)?;
         Ok(mount::move_mount(mask, "", &parent, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+    }
+
+    fn processes(&mut self, at: &Path) -> io::Result<()> {
+        let attributes = HARMLESS | Attributes::MOUNT_ATTR_NOEXEC;
+        if !self.identity.started_by_root {
+            return self.mount(new_filesystem("proc", &[], attributes), at);
+        }
+        // Root's run owns the kernel's own entries, and a write to core_pattern would run a program on the host.
+        let proc = new_filesystem("proc", &[], attributes | READ_ONLY)?;
+        let listing = fs::openat(&proc, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        self.mount(Ok(proc), at)?;
+        for entry in fs::Dir::read_from(&listing)? {
+            let entry = entry?;
+            if fs::statat(&listing, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)?.st_mode & 0o004 == 0 {
+                self.mask(&at.join(OsStr::from_bytes(entry.file_name().to_bytes())))?;
+            }
+        }
+        Ok(())
     }
 
     fn devices(&mut self, at: &Path) -> io::Result<()> {
