@@ -25,9 +25,12 @@ pub use accept::{Accepted, Desk, Finished, Parked, Selection};
 pub use compare::{Change, ChangeKind, Changes};
 pub use error::{Conflict, Error, Result};
 pub use files::{create_private_folder, disk_use, remove_tree};
-pub use git::{config::without_credentials, parse_packed_refs};
+pub use git::config::without_credentials;
 pub use history::{Commit, History, RefChange};
 pub use project::{Project, program_folders};
 pub use snapshot::{Progress, Snapshot, Store, Taken, Visibility};
 pub use version::{Kind, Version};
 pub use workspace::{Source, Workspace};
+// For the fuzz targets.
+#[doc(hidden)]
+pub use {git::parse_packed_refs, history::parse_log};

@@ -27,3 +27,6 @@ pub use places::Places;
 pub use policy::{PolicySources, Trust};
 pub use review::Undone;
 pub use runs::{Runs, Wanted};
+// For the fuzz targets.
+#[doc(hidden)]
+pub use view::filtered as filtered_settings;

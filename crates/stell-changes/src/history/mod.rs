@@ -182,7 +182,7 @@ fn claimed_refs(old: &Refs, new: &Refs) -> Claims {
 }
 
 /// Each commit is an empty field, its id, author and subject, and then its paths. None of those can hold a zero byte.
-fn parse_log(log: &[u8]) -> Vec<Commit> {
+pub fn parse_log(log: &[u8]) -> Vec<Commit> {
     let mut fields = log.split_str("\0").peekable();
     let mut commits = Vec::new();
     while let Some(field) = fields.next() {

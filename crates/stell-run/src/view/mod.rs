@@ -13,6 +13,7 @@ use std::{
 };
 
 pub use grants::visibility;
+pub use settings::filtered;
 use stell_changes::{Project, Snapshot};
 use stell_policy::Policy;
 use stell_sandbox::{Mount, Step};

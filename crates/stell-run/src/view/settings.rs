@@ -77,7 +77,7 @@ fn filter_value(value: &mut toml::Value) {
 }
 
 /// A file that cannot be understood enters empty.
-fn filtered(name: &str, text: &[u8]) -> Vec<u8> {
+pub fn filtered(name: &str, text: &[u8]) -> Vec<u8> {
     if !name.ends_with(".toml") {
         // UTF-16 would slip every key past the filter.
         return if text.contains(&0) { Vec::new() } else { filtered_lines(text) };
