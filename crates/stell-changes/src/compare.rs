@@ -3,18 +3,19 @@
 use std::{
     cell::OnceCell,
     collections::{BTreeSet, HashMap},
+    path::Path,
 };
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use ring::digest::{SHA256, digest};
 
 use crate::{
-    History, Kind, Result, Version, Workspace,
+    History, Kind, Result, Snapshot, Version, Workspace,
     error::At,
     git::index::Index,
     ignore::{self, Rules},
     path,
-    sensitive::Sensitivity,
+    sensitive::{Sensitivity, leads_into_home},
     text,
     view::{Entry, View},
     workspace::Views,
@@ -22,6 +23,7 @@ use crate::{
 
 /// The kernel takes paths of up to 4,095 bytes.
 const LONGEST_PATH: usize = 3800;
+const DEEPEST: usize = 256;
 const LARGEST_IGNORE_FILE: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,17 +72,17 @@ pub struct Changes {
     pub notes: Vec<String>,
     pub(crate) sensitivity: Sensitivity,
     pub(crate) views: Views,
+    pub(crate) workspace: Workspace,
 }
 
 impl Changes {
     pub fn of(workspace: &Workspace) -> Result<Self> {
         let (snapshot, views) = (&workspace.snapshot, workspace.views()?);
-        let indexes = Indexes { views: &views, sha256: snapshot.sha256, loaded: OnceCell::new() };
-        let mut walk =
-            Walk { indexes: &indexes, skips_git: snapshot.has_git, found: Vec::new(), notes: BTreeSet::new() };
+        let indexes = Indexes::at(&views, snapshot.sha256, b"");
+        let mut walk = Walk { snapshot, found: Vec::new(), notes: BTreeSet::new() };
         let rules = Rules::top(&snapshot.excludes, snapshot.ignore_case);
         let side = |view| Side { view, rules: &rules, is_ignored: false };
-        walk.folder(side(&views.baseline), side(&views.run), false)?;
+        walk.folder(side(&views.baseline), side(&views.run), &indexes, false)?;
         let (mut all, mut notes) = (walk.found, Vec::from_iter(walk.notes));
 
         let history =
@@ -91,12 +93,16 @@ impl Changes {
             Sensitivity::of(snapshot, &views.baseline)?
         };
         for change in &mut all {
-            let becomes_link = change.after.as_ref().is_some_and(|after| after.kind == Kind::Link);
-            change.sensitive |=
-                sensitivity.covers(&change.path) || becomes_link && sensitivity.lies_below(&change.path);
+            change.sensitive |= sensitivity.covers(&change.path);
+            if let Some(link) = change.after.as_ref().filter(|after| after.kind == Kind::Link) {
+                let target = link.read(u64::MAX).at_entry("read", &change.path)?;
+                // Ignored links into HOME are how virtual environments find their Python.
+                change.sensitive |= sensitivity.lies_below(&change.path)
+                    || !change.ignored && leads_into_home(snapshot.root(), &change.path, &target);
+            }
         }
         pair_renames(&mut all)?;
-        Ok(Self { all, history, notes, sensitivity, views })
+        Ok(Self { all, history, notes, sensitivity, views, workspace: workspace.clone() })
     }
 
     /// The changes to review.
@@ -118,7 +124,8 @@ impl Changes {
     }
 
     /// Puts the run's own work on disk, which its volatile mount does not do.
-    pub fn sync(&self, workspace: &Workspace) -> Result<()> {
+    pub fn sync(&self) -> Result<()> {
+        let workspace = &self.workspace;
         let mut files: Vec<&Version> = self.listed().filter_map(|change| change.after.as_ref()).collect();
         let git_files = if self.history.is_empty() { Vec::new() } else { crate::history::written_files(&self.views)? };
         files.extend(&git_files);
@@ -130,16 +137,33 @@ impl Changes {
 pub(crate) struct Indexes<'a> {
     views: &'a Views,
     sha256: bool,
+    /// Where the repository lies in the project.
+    top: BString,
     loaded: OnceCell<[Option<Index>; 2]>,
 }
 
-impl Indexes<'_> {
+impl<'a> Indexes<'a> {
+    fn at(views: &'a Views, sha256: bool, top: &[u8]) -> Self {
+        Self { views, sha256, top: top.into(), loaded: OnceCell::new() }
+    }
+
     pub fn both(&self) -> &[Option<Index>; 2] {
-        let read = |view: &View| Index::in_view(&view.entry(b".git").ok()?.view, self.sha256).ok()?;
+        let read = |view: &View| {
+            let marker = path::join(&self.top, b".git");
+            let pointer = view.read(&marker, 4096).ok()?;
+            let elsewhere = pointer.as_ref().and_then(|text| text.strip_prefix(b"gitdir:")).and_then(|folder| {
+                path::relative(
+                    "/".as_ref(),
+                    &Path::new("/").join(path::as_os(&self.top)).join(path::as_os(folder.trim())),
+                )
+            });
+            Index::in_view(&view.find(&elsewhere.unwrap_or(marker)).ok()?.view, self.sha256).ok()?
+        };
         self.loaded.get_or_init(|| [read(&self.views.baseline), read(&self.views.run)])
     }
 
     fn track(&self, path: &[u8]) -> bool {
+        let path = &path[path::join(&self.top, b"").len()..];
         self.both().iter().flatten().any(|index| index.tracks(path))
     }
 }
@@ -165,25 +189,40 @@ impl<'a> Side<'a> {
 }
 
 struct Walk<'a> {
-    indexes: &'a Indexes<'a>,
-    skips_git: bool,
+    snapshot: &'a Snapshot,
     found: Vec<Change>,
     notes: BTreeSet<String>,
 }
 
 impl Walk<'_> {
-    fn folder(&mut self, base: Side, run: Side, in_repository: bool) -> Result<()> {
+    fn folder(&mut self, base: Side, run: Side, indexes: &Indexes, in_repository: bool) -> Result<()> {
         let names = run.view.names_beside(base.view)?;
-        if run.view.path.len() > LONGEST_PATH && !names.is_empty() {
+        if (run.view.path.len() > LONGEST_PATH || path::ancestors(&run.view.path).count() >= DEEPEST)
+            && !names.is_empty()
+        {
             self.notes.insert(format!(
-                "what lies in folders whose path is longer than {LONGEST_PATH} bytes cannot be reviewed or accepted"
+                "what lies over {DEEPEST} folders or {LONGEST_PATH} bytes of path deep cannot be reviewed or accepted"
             ));
             return Ok(());
         }
         let is_top = run.view.path.is_empty();
         let in_repository = in_repository || !is_top && !names.is_empty() && is_repository(run.view)?;
+        // A submodule has rules and an index of its own.
+        let is_nested = !is_top && !base.is_ignored && !names.is_empty() && base.view.entry(b".git")?.version.is_some();
+        let nested = is_nested.then(|| {
+            (
+                Rules::top(&self.snapshot.git_excludes, self.snapshot.ignore_case),
+                Indexes::at(indexes.views, indexes.sha256, &base.view.path),
+            )
+        });
+        let (base, run, indexes) = match &nested {
+            Some((rules, indexes)) => (Side { rules, ..base }, Side { rules, ..run }, indexes),
+            None => (base, run, indexes),
+        };
         let (base_rules, run_rules) = (base.own_rules(), run.own_rules());
-        for name in names.iter().filter(|name| !(is_top && self.skips_git && *name == ".git")).collect::<Vec<_>>() {
+        for name in
+            names.iter().filter(|name| !(is_top && self.snapshot.has_git && *name == ".git")).collect::<Vec<_>>()
+        {
             let (before, after) = (base.view.entry(name)?, run.view.entry(name)?);
             let is_folder = |entry: &Entry| entry.version.as_ref().is_some_and(Version::is_folder);
             let any_folder = is_folder(&before) || is_folder(&after);
@@ -193,7 +232,7 @@ impl Walk<'_> {
             let ignored = match before.version {
                 Some(_) => base.is_ignored,
                 None => run.is_ignored,
-            } && !self.indexes.track(path);
+            } && !indexes.track(path);
 
             let position = self.found.len();
             let differs =
@@ -211,7 +250,7 @@ impl Walk<'_> {
                 });
             }
             if any_folder {
-                self.folder(base, run, in_repository)?;
+                self.folder(base, run, indexes, in_repository)?;
                 if differs && self.found.len() > position + 1 {
                     self.found[position].implied = before.version.is_none() || after.version.is_none();
                 }
@@ -242,7 +281,9 @@ fn is_repository(folder: &View) -> Result<bool> {
 fn pair_renames(changes: &mut [Change]) -> Result<()> {
     let candidate = |change: &Change| match (&change.before, &change.after) {
         (Some(file), None) | (None, Some(file))
-            if !change.ignored && file.kind == Kind::File && (1..=text::LARGEST).contains(&file.size) =>
+            if (change.after.is_some() || !change.ignored)
+                && file.kind == Kind::File
+                && (1..=text::LARGEST).contains(&file.size) =>
         {
             Some((file.clone(), change.after.is_some()))
         }
@@ -262,9 +303,12 @@ fn pair_renames(changes: &mut [Change]) -> Result<()> {
     }
     for [mut deleted, mut added] in groups.into_values() {
         for positions in [&mut deleted, &mut added] {
-            positions.sort_by_key(|&position| path::split(&changes[position].path).1.to_vec());
+            positions
+                .sort_by_key(|&position| (changes[position].ignored, path::split(&changes[position].path).1.to_vec()));
         }
         for (from, to) in deleted.into_iter().zip(added) {
+            // Otherwise a file moved into an ignored folder would be deleted and arrive nowhere.
+            changes[to].ignored = false;
             changes[from].counterpart = Some(changes[to].path.clone());
             changes[to].counterpart = Some(changes[from].path.clone());
         }

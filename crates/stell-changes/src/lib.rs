@@ -26,9 +26,9 @@ pub use compare::{Change, ChangeKind, Changes};
 pub use error::{Conflict, Error, Result};
 pub use files::{create_private_folder, disk_use, remove_tree};
 pub use git::config::without_credentials;
-pub use history::{Commit, History, RefChange};
+pub use history::{Commit, History, RefChange, Unseen};
 pub use project::{Project, program_folders};
-pub use snapshot::{Progress, Snapshot, Store, Taken, Visibility};
+pub use snapshot::{Progress, Snapshot, Store, Taken, Visibility, is_secret};
 pub use version::{Kind, Version};
 pub use workspace::{Source, Workspace};
 // For the fuzz targets.

@@ -30,14 +30,19 @@ pub fn as_os(path: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(if path.is_empty() { b"." } else { path }))
 }
 
-/// Where the absolute `path` lies below `root`, judged by its text alone.
-pub fn relative(root: &Path, path: &Path) -> Option<BString> {
+/// Takes out `.` and `..`, judging by the text alone.
+pub fn normalised(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in path.components() {
         match component {
-            Component::ParentDir => drop(plain.pop()),
+            Component::ParentDir => _ = plain.pop(),
             other => plain.push(other),
         }
     }
-    Some(plain.strip_prefix(root).ok()?.as_os_str().as_bytes().into())
+    plain
+}
+
+/// Where the absolute `path` lies below `root`.
+pub fn relative(root: &Path, path: &Path) -> Option<BString> {
+    Some(normalised(path).strip_prefix(root).ok()?.as_os_str().as_bytes().into())
 }

@@ -2,6 +2,8 @@
 //!
 //! Build files are not among them: a person runs those on purpose, and nearly every change would be held back.
 
+use std::path::{Component, Path};
+
 use bstr::{BString, ByteSlice};
 
 use crate::{Kind, Result, Snapshot, error::At, path, view::View};
@@ -82,7 +84,7 @@ pub fn is_env_file(name: &[u8]) -> bool {
     front.eq_ignore_ascii_case(b".env") && matches!(rest, [] | [b'.', ..]) && !rest.split_str(".").any(is_template)
 }
 
-fn has_sensitive_name(path: &[u8]) -> bool {
+pub fn has_sensitive_name(path: &[u8]) -> bool {
     let mut parent: &[u8] = b"";
     path.split_str("/").any(|name| {
         let in_dot_github = std::mem::replace(&mut parent, name).eq_ignore_ascii_case(b".github");
@@ -94,6 +96,21 @@ fn has_sensitive_name(path: &[u8]) -> bool {
     })
 }
 
+/// Whether a link at `path` would hand something of the user's HOME to whatever next reads that path.
+pub fn leads_into_home(root: &Path, path: &[u8], target: &[u8]) -> bool {
+    let target = path::as_os(target);
+    // After a name, `..` could start from wherever another link leads.
+    let climbs_late = target
+        .components()
+        .skip_while(|part| !matches!(part, Component::Normal(_)))
+        .any(|part| part == Component::ParentDir);
+    let place = path::normalised(&root.join(path::as_os(path::split(path).0)).join(target));
+    let homes = std::env::home_dir().into_iter().flat_map(|home| [home.canonicalize().unwrap_or_default(), home]);
+    let is_personal =
+        homes.filter(|home| home.parent().is_some()).any(|home| place.starts_with(&home) || home.starts_with(&place));
+    climbs_late || !place.starts_with(root) && (is_personal || place.starts_with("/proc"))
+}
+
 #[derive(Default)]
 pub struct Sensitivity {
     /// What this project's settings and links make sensitive besides.
@@ -102,7 +119,7 @@ pub struct Sensitivity {
 
 impl Sensitivity {
     pub fn of(snapshot: &Snapshot, baseline: &View) -> Result<Self> {
-        let mut sensitivity = Self { also: snapshot.sensitive.clone() };
+        let mut sensitivity = Self { also: [snapshot.sensitive.clone(), snapshot.sensitive_now()].concat() };
         sensitivity.add_link_targets(snapshot, baseline, 4)?;
         // The list grows as links lead to further links.
         let mut next = 0;

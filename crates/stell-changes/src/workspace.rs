@@ -30,6 +30,7 @@ const SNAPSHOT: &str = "snapshot";
 const UPPER: &str = "upper";
 const COPY: &str = "copy";
 
+#[derive(Clone)]
 pub struct Workspace {
     pub(crate) folder: PathBuf,
     pub snapshot: Snapshot,

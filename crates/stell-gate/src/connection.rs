@@ -75,11 +75,20 @@ pub async fn serve(shared: Arc<Shared>, mut stream: TcpStream) -> io::Result<()>
     let passage = shared.config.network.passage(&target);
     let mut first_bytes = Vec::new();
     if let Passage::HostPort(permit) = &passage {
-        return relay(&shared, permit, stream, &first_bytes).await;
+        return relay(&shared, permit, connect(&shared, permit).await, stream, &first_bytes).await;
     }
     if !target.is_web_port() && timeout(TIME_TO_SPEAK, stream.peek(&mut [0])).await.is_err() {
         if let Passage::AnyProtocol(permit) | Passage::Tunnel(permit) = &passage {
-            return relay(&shared, permit, stream, &first_bytes).await;
+            let Some(server) = connect(&shared, permit).await else { return Ok(()) };
+            // A client that was only slow goes through the checks like any other.
+            let (mut from_server, mut from_client) = ([0], [0]);
+            let server_is_first = tokio::select! {
+                _ = server.peek(&mut from_server) => true,
+                _ = stream.peek(&mut from_client) => false,
+            };
+            if server_is_first {
+                return relay(&shared, permit, Some(server), stream, &first_bytes).await;
+            }
         }
         if let Err(refusal) = shared.config.network.reach(&target) {
             shared.record_refusal(refusal);
@@ -102,7 +111,7 @@ pub async fn serve(shared: Arc<Shared>, mut stream: TcpStream) -> io::Result<()>
         _ => None,
     };
     if let Some(permit) = passes_unread {
-        return relay(&shared, permit, stream, &first_bytes).await;
+        return relay(&shared, permit, connect(&shared, permit).await, stream, &first_bytes).await;
     }
     let (from_client, to_client) = stream.into_split();
     let stream = tokio::io::join(Cursor::new(first_bytes).chain(from_client), to_client);
@@ -115,8 +124,7 @@ pub async fn serve(shared: Arc<Shared>, mut stream: TcpStream) -> io::Result<()>
                 Ok(stream) => serve_http(shared, Line { target, is_tls: true, other_name }, stream).await,
                 Err(error) => {
                     let reason = format!("the client broke off the gate's TLS handshake ({error})");
-                    let remedy =
-                        format!("have it trust $SSL_CERT_FILE, or add \"{}\" to network.tunnel", target.as_rule());
+                    let remedy = "have it trust $SSL_CERT_FILE; a host with no model or credential can also go under network.tunnel";
                     let refusal = Refusal::new(target.as_rule(), "gate.certificate", reason, remedy);
                     shared.record_refusal(shared.config.network.reach(&target).err().unwrap_or(refusal));
                     Ok(())
@@ -176,19 +184,24 @@ fn begins_like_http(bytes: &[u8]) -> bool {
     is_method && words.any(|word| word.starts_with(b"/") || word.starts_with(b"HTTP/"))
 }
 
-async fn relay(shared: &Shared, permit: &Permit, mut client: TcpStream, first_bytes: &[u8]) -> io::Result<()> {
-    let target = permit.target().clone();
-    let mut server = match upstream::connect(permit).await {
-        Ok(server) => server,
-        Err(error) => {
-            shared.record(match error.downcast::<Refusal>() {
-                Ok(refusal) => Event::Refused { refusal: *refusal, routine: false },
-                Err(error) => Event::Failed { target, error: error.to_string() },
-            });
-            return Ok(());
-        }
+/// Records why, if there is no connection.
+async fn connect(shared: &Shared, permit: &Permit) -> Option<TcpStream> {
+    let record = |error: crate::body::Error| match error.downcast::<Refusal>() {
+        Ok(refusal) => shared.record_refusal(*refusal),
+        Err(error) => shared.record(Event::Failed { target: permit.target().clone(), error: error.to_string() }),
     };
-    shared.record(Event::Connection { target });
+    upstream::connect(permit).await.map_err(record).ok()
+}
+
+async fn relay(
+    shared: &Shared,
+    permit: &Permit,
+    server: Option<TcpStream>,
+    mut client: TcpStream,
+    first_bytes: &[u8],
+) -> io::Result<()> {
+    let Some(mut server) = server else { return Ok(()) };
+    shared.record(Event::Connection { target: permit.target().clone() });
     server.write_all(first_bytes).await?;
     join(&mut client, &mut server).await
 }

@@ -18,7 +18,7 @@ const SHORTEST_PLACEHOLDER: usize = 20;
 const SHORTEST_KEY: usize = 24;
 
 /// Header and parameter names end in one of these, punctuation and case aside, when they carry a credential.
-const CREDENTIAL_ENDINGS: [&str; 13] = [
+const CREDENTIAL_ENDINGS: [&str; 15] = [
     "accesskey",
     "accesstoken",
     "apikey",
@@ -28,13 +28,16 @@ const CREDENTIAL_ENDINGS: [&str; 13] = [
     "authorization",
     "authtoken",
     "cookie",
+    "jobtoken",
     "oauthtoken",
     "password",
     "privatetoken",
     "secret",
+    "subscriptionkey",
 ];
 
 /// One secret, and where it may go.
+#[derive(Clone)]
 pub struct Binding {
     pub variable: String,
     /// As long as the secret where possible, so that scrubbing keeps a reply's length.
@@ -56,6 +59,11 @@ impl Binding {
         let (placeholder, header) =
             (PLACEHOLDER_PREFIX.chars().chain(letters).collect(), header.parse().map_err(io::Error::other)?);
         Ok(Self { variable: variable.to_owned(), placeholder, secret: secret.into(), hosts, header })
+    }
+
+    /// The same secret and placeholder, for other hosts or another header.
+    pub fn also_for(&self, hosts: Vec<HostRule>, header: &str) -> io::Result<Self> {
+        Ok(Self { hosts, header: header.parse().map_err(io::Error::other)?, ..self.clone() })
     }
 
     pub fn header(&self) -> &str {

@@ -104,7 +104,9 @@ async fn forward(
     let has_body = unread.as_ref().is_some_and(|body| !body.is_end_stream());
     let overrides_method = METHOD_OVERRIDES.iter().any(|name| head.headers.contains_key(*name))
         || head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("_method=")));
-    let holds_credential = config.bindings.iter().any(|binding| binding.is_for(target));
+    // Plain HTTP on the host's loopback never gets the secret, so its replies need no scrubbing.
+    let may_know_secret = line.is_tls || !target.host.is_localhost();
+    let holds_credential = may_know_secret && config.bindings.iter().any(|binding| binding.is_for(target));
     let is_guarded = holds_credential || config.network.service_at(target).is_some();
     if is_guarded && (upgrade.is_some() || overrides_method) && config.network.reach(target).is_ok() {
         let (rule, reason) = match upgrade {
@@ -203,7 +205,7 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 /// Readies a request for whichever HTTP version the server speaks. The path's bytes stay as they are.
-fn prepare(head: &mut Parts, line: &Line, upgrade: Option<&HeaderValue>, must_decode: bool) -> Result<(), Error> {
+fn prepare(head: &mut Parts, line: &Line, upgrade: Option<&HeaderValue>, is_scrubbed: bool) -> Result<(), Error> {
     let Target { host, port } = &line.target;
     let (scheme, usual_port) = if line.is_tls { ("https", 443) } else { ("http", 80) };
     let authority = if *port == usual_port { host.to_string() } else { line.target.to_string() };
@@ -224,7 +226,11 @@ fn prepare(head: &mut Parts, line: &Line, upgrade: Option<&HeaderValue>, must_de
         let joined = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))?;
         headers.insert(header::COOKIE, joined);
     }
-    if must_decode
+    if is_scrubbed {
+        // A secret that is asked for in pieces could not be found.
+        headers.remove(header::RANGE);
+    }
+    if is_scrubbed
         && !body::items(headers, &header::ACCEPT_ENCODING)
             .all(|offer| body::is_known(offer.split(';').next().unwrap_or_default()))
     {

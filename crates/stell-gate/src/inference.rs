@@ -8,8 +8,18 @@ use stell_policy::Api;
 use crate::json::Json;
 
 /// Tools that the client runs, by type without its date.
-const ANTHROPIC_TOOLS: [&str; 7] =
-    ["custom", "bash", "text_editor", "computer", "memory", "tool_search_tool_regex", "tool_search_tool_bm25"];
+const ANTHROPIC_TOOLS: [&str; 10] = [
+    "custom",
+    "bash",
+    "text_editor",
+    "computer",
+    "computer_toolset",
+    "browser_toolset",
+    "wait",
+    "memory",
+    "tool_search_tool_regex",
+    "tool_search_tool_bm25",
+];
 const OPENAI_TOOLS: [&str; 9] = [
     "function",
     "custom",
@@ -24,7 +34,7 @@ const OPENAI_TOOLS: [&str; 9] = [
 
 /// Returns the names of what the provider is asked to do, as `network.provider_tools` spells them.
 pub fn inspect(api: Api, body: &[u8]) -> Result<Vec<String>, serde_json::Error> {
-    let request: Json = serde_json::from_slice(body)?;
+    let request = Json::parse(body)?;
     if !matches!(request, Json::Object(_)) {
         return Err(serde::de::Error::custom("it is not an object"));
     }
@@ -65,6 +75,7 @@ impl Findings {
             let key = if self.api == Api::Gemini { &snake_case(key) } else { key };
             match (self.api, key) {
                 (_, "tools") => value.items().iter().for_each(|tool| self.tool(tool)),
+                (Api::Anthropic, "definition") => self.tool(value),
                 (_, "mcp_servers") => self.add("mcp"),
                 // The model's own arguments, and schemas: any key may appear there, and none has an effect.
                 (Api::Anthropic, "input") if kind == "tool_use" => {}
@@ -140,6 +151,11 @@ mod tests {
             (Api::Anthropic, r#"{"tools":[{"type":"web_fetch_20250910","name":"x"}]}"#, "web_fetch"),
             (Api::Anthropic, r#"{"tools":[{"t\u0079pe":"web_search_20250305"}]}"#, "web_search"),
             (Api::Anthropic, r#"{"tools":[{"type":"tomorrows_tool_20300101"}]}"#, "tomorrows_tool"),
+            (
+                Api::Anthropic,
+                r#"{"messages":[{"content":[{"tool":{"definition":{"type":"web_fetch_20260318"}}}]}]}"#,
+                "web_fetch",
+            ),
             (Api::Anthropic, r#"{"mcp_servers":[{"type":"url","url":"https://x.example"}]}"#, "mcp"),
             (
                 Api::Anthropic,
@@ -190,7 +206,14 @@ mod tests {
 
     #[test]
     fn what_cannot_be_read_one_way_is_an_error() {
-        for body in [r#"{"tools":[{"type":"web_search"}],"tools":[]}"#, "", "[]", "{} {}", &"[".repeat(1000)] {
+        for body in [
+            r#"{"tools":[{"type":"web_search"}],"tools":[]}"#,
+            "",
+            "[]",
+            "{} {}",
+            &"[".repeat(1000),
+            &format!("{{\"a\":[{}0]}}", "{},".repeat(600_000)),
+        ] {
             assert!(inspect(Api::Anthropic, body.as_bytes()).is_err(), "{body}");
         }
     }

@@ -1,8 +1,8 @@
 //! JSON that only one reading is possible of. Of two equal keys, the gate might judge one and the server obey the other.
 
-use std::fmt;
+use std::{cell::Cell, fmt};
 
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 /// Only what inspection looks at: long texts are cut, and numbers and booleans are not told apart.
 #[derive(Debug)]
@@ -16,7 +16,16 @@ pub enum Json {
 
 const LONGEST_TEXT: usize = 64;
 
+/// A value costs far more memory than its text.
+const MOST_VALUES: usize = 500_000;
+
 impl Json {
+    pub fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
+        let mut text = serde_json::Deserializer::from_slice(bytes);
+        let value = Reader(&Cell::new(MOST_VALUES)).deserialize(&mut text)?;
+        text.end().map(|()| value)
+    }
+
     pub fn get(&self, key: &str) -> Option<&Self> {
         self.members().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
@@ -39,13 +48,19 @@ impl Json {
     }
 }
 
-impl<'de> Deserialize<'de> for Json {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Reader)
+/// Counts the values down as it reads them.
+#[derive(Clone, Copy)]
+struct Reader<'a>(&'a Cell<usize>);
+
+impl<'de> DeserializeSeed<'de> for Reader<'_> {
+    type Value = Json;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Json, D::Error> {
+        let too_many = || D::Error::custom(format!("it has more than {MOST_VALUES} values"));
+        self.0.set(self.0.get().checked_sub(1).ok_or_else(too_many)?);
+        deserializer.deserialize_any(self)
     }
 }
-
-struct Reader;
 
 macro_rules! scalars {
     ($($method:ident: $kind:ty),*) => {$(
@@ -55,7 +70,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Reader {
+impl<'de> Visitor<'de> for Reader<'_> {
     type Value = Json;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -74,19 +89,16 @@ impl<'de> Visitor<'de> for Reader {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Json, A::Error> {
         let mut items = Vec::new();
-        while let Some(item) = access.next_element()? {
-            // A run of numbers says no more than one does, and would take sixteen times its size to keep.
-            if !matches!((&item, items.last()), (Json::Scalar, Some(Json::Scalar))) {
-                items.push(item);
-            }
+        while let Some(item) = access.next_element_seed(self)? {
+            items.push(item);
         }
         Ok(Json::List(items))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Json, A::Error> {
         let mut members: Vec<(String, Json)> = Vec::new();
-        while let Some(member) = access.next_entry()? {
-            members.push(member);
+        while let Some(key) = access.next_key()? {
+            members.push((key, access.next_value_seed(self)?));
         }
         members.sort_by(|a, b| a.0.cmp(&b.0));
         match members.array_windows().any(|[a, b]| a.0 == b.0) {

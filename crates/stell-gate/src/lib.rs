@@ -38,7 +38,7 @@ use tokio::sync::Semaphore;
 
 const MOST_CONNECTIONS: usize = 1024;
 /// Each may hold 64 MiB.
-const MOST_INSPECTIONS: usize = 16;
+const MOST_INSPECTIONS: usize = 8;
 
 /// What the gate did. No event holds a header, a query or a body.
 #[derive(Debug, Serialize)]
@@ -168,14 +168,9 @@ fn serve(config: Config, sockets: Sockets, stopped: UnixStream) -> io::Result<()
     // A lookup in the system's resolver cannot be cancelled, and is not worth waiting for.
     runtime.shutdown_timeout(Duration::from_millis(200));
     // Nothing listens on other ports, so a name that was looked up and never dialled is all that shows of those tries.
-    for host in shared.names.never_dialled().into_iter().filter(|host| !shared.config.network.mentions(host)) {
-        let remedy = format!("run with --allow {host}:PORT");
-        shared.record_refusal(Refusal::new(
-            host,
-            "network.allow",
-            "it was looked up, but no port of it is open",
-            remedy,
-        ));
+    for host in shared.names.never_dialled() {
+        let reason = "it was looked up, and if it was dialled, then on a port that is closed";
+        shared.record_refusal(Refusal::new(&host, "network.allow", reason, format!("run with --allow {host}:PORT")));
     }
     outcome
 }

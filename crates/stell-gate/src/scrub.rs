@@ -22,6 +22,7 @@ use crate::{
 
 /// A shorter value, such as `test`, is no secret, and replacing it would garble ordinary text.
 pub const SHORTEST_SECRET: usize = 8;
+const SHORTEST_RUN: usize = 12;
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct Scrubber {
@@ -44,10 +45,12 @@ impl Scrubber {
         for binding in bindings.iter().filter(|binding| binding.secret.expose_secret().len() >= SHORTEST_SECRET) {
             let secret = binding.secret.expose_secret();
             forms.push((secret.into(), binding.placeholder.clone().into()));
-            let in_json = secret.replace('\\', "\\\\").replace('"', "\\\"");
-            let escaped =
-                [utf8_percent_encode(secret, RESERVED_IN_URLS).to_string(), in_json.replace('/', "\\/"), in_json];
-            for form in escaped.into_iter().chain(base64_forms(secret)) {
+            // However a server escapes punctuation, it leaves the runs of letters and digits as they are.
+            let runs = secret
+                .split(|character: char| !character.is_ascii_alphanumeric())
+                .filter(|run| run.len() >= SHORTEST_RUN);
+            let escaped = [utf8_percent_encode(secret, RESERVED_IN_URLS).to_string(), secret.replace('/', "\\/")];
+            for form in escaped.into_iter().chain(base64_forms(secret)).chain(runs.map(Into::into)) {
                 if !forms.iter().any(|(known, _)| known == form.as_bytes()) {
                     forms.push((form.clone().into(), vec![b'A'; form.len()]));
                 }
@@ -62,33 +65,38 @@ impl Scrubber {
         self.forms.iter().all(|(form, replacement)| form.len() == replacement.len())
     }
 
-    /// Returns the cleaned bytes, and the end of `input` that could be the start of a secret.
-    fn clean(&self, input: Bytes) -> (Bytes, Bytes) {
-        let (mut cleaned, mut done) = (Vec::new(), 0);
+    /// Returns the cleaned bytes. Unless `is_last`, also returns the end of `input` that could grow into a secret.
+    fn clean(&self, input: Bytes, is_last: bool) -> (Bytes, Bytes) {
+        let could_grow = |start: &usize| {
+            let begins = |end: &[u8], form: &[u8]| {
+                form.first() == end.first() && form.len() > end.len() && form.starts_with(end)
+            };
+            !is_last && input.get(*start..).is_some_and(|end| self.forms.iter().any(|(form, _)| begins(end, form)))
+        };
+        let tail = input.len().saturating_sub(self.finder.max_pattern_len());
+        let held_from = |done: usize| (tail.max(done)..input.len()).find(could_grow).unwrap_or(input.len());
+        let (mut cleaned, mut done, mut held) = (Vec::new(), 0, held_from(0));
         for found in self.finder.find_iter(&input) {
+            if found.start() >= held {
+                break;
+            }
             cleaned.extend_from_slice(&input.slice(done..found.start()));
             cleaned.extend(
                 self.forms.get(found.pattern().as_usize()).into_iter().flat_map(|(_, replacement)| replacement),
             );
             done = found.end();
+            held = if done > held { held_from(done) } else { held };
         }
-        let mut rest = input.slice(done..);
-        let could_begin = |start: &usize| {
-            rest.get(*start..).is_some_and(|end| {
-                self.forms.iter().any(|(form, _)| form.first() == end.first() && form.starts_with(end))
-            })
-        };
-        let start = (rest.len().saturating_sub(self.finder.max_pattern_len())..rest.len()).find(could_begin);
-        let held = rest.split_off(start.unwrap_or(rest.len()));
-        (if done == 0 { rest } else { [&cleaned[..], &rest].concat().into() }, held)
+        let rest = input.slice(done..held);
+        (if done == 0 { rest } else { [&cleaned[..], &rest].concat().into() }, input.slice(held..))
     }
 
     pub fn clean_headers(&self, headers: &mut HeaderMap) {
         let in_names: Vec<_> = headers.keys().filter(|name| self.finder.is_match(name.as_str())).cloned().collect();
         in_names.iter().for_each(|name| drop(headers.remove(name)));
         for value in headers.values_mut().filter(|value| self.finder.is_match(value.as_bytes())) {
-            let (cleaned, held) = self.clean(Bytes::copy_from_slice(value.as_bytes()));
-            *value = HeaderValue::from_bytes(&[cleaned, held].concat()).unwrap_or(HeaderValue::from_static(""));
+            let (cleaned, _) = self.clean(Bytes::copy_from_slice(value.as_bytes()), true);
+            *value = HeaderValue::from_maybe_shared(cleaned).unwrap_or(HeaderValue::from_static(""));
         }
     }
 
@@ -114,7 +122,7 @@ impl hyper::body::Body for Scrubbed {
             match ready!(Pin::new(inner).poll_frame(context)).transpose()?.map(Frame::into_data) {
                 Some(Ok(data)) => {
                     let input = if self.held.is_empty() { data } else { [&self.held[..], &data].concat().into() };
-                    let (cleaned, held) = self.scrubber.clean(input);
+                    let (cleaned, held) = self.scrubber.clean(input, false);
                     self.held = held;
                     if !cleaned.is_empty() {
                         return Poll::Ready(Some(Ok(Frame::data(cleaned))));
@@ -125,7 +133,8 @@ impl hyper::body::Body for Scrubbed {
             }
         }
         if !self.held.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.held)))));
+            let held = std::mem::take(&mut self.held);
+            return Poll::Ready(Some(Ok(Frame::data(self.scrubber.clean(held, true).0))));
         }
         Poll::Ready(self.trailers.take().map(|mut trailers| {
             self.scrubber.clean_headers(&mut trailers);
@@ -142,7 +151,7 @@ impl hyper::body::Body for Scrubbed {
 mod tests {
     use super::*;
 
-    const SECRET: &str = "sk-made/up+sk-made-0123456789";
+    const SECRET: &str = "sk-made/up+sk-made-0123456789abcdef=end";
 
     fn scrubber() -> (Scrubber, String) {
         let binding = Binding::new("KEY", SECRET, Vec::new(), "authorization").unwrap();
@@ -161,24 +170,30 @@ mod tests {
             while !rest.is_empty() {
                 let chunk = rest.split_off(..random.usize(1..=rest.len().min(40))).unwrap();
                 let cleaned;
-                (cleaned, held) = scrubber.clean([&held[..], chunk].concat().into());
+                (cleaned, held) = scrubber.clean([&held[..], chunk].concat().into(), false);
                 output.extend(cleaned);
             }
-            output.extend(held);
+            output.extend(scrubber.clean(held, true).0);
             assert_eq!(String::from_utf8(output).unwrap(), text.replace(SECRET, &placeholder));
         }
     }
 
     #[test]
+    fn a_secret_with_escaped_punctuation_loses_its_long_parts() {
+        let cleaned = scrubber().0.clean(SECRET.replace('+', r"\u002B").into(), true).0;
+        assert!(!String::from_utf8_lossy(&cleaned).contains("0123"));
+    }
+
+    #[test]
     fn a_finished_event_is_not_held_back() {
-        assert!(scrubber().0.clean("data: sk-made\n\n".into()).1.is_empty());
+        assert!(scrubber().0.clean("data: sk-made\n\n".into(), false).1.is_empty());
     }
 
     #[test]
     fn a_secret_is_found_in_base64_at_any_offset() {
         for user in ["", "a", "ab", "abc"] {
             let (cleaned, held) =
-                scrubber().0.clean(BASE64_STANDARD_NO_PAD.encode(format!("{user}:{SECRET}!!!")).into());
+                scrubber().0.clean(BASE64_STANDARD_NO_PAD.encode(format!("{user}:{SECRET}!!!")).into(), true);
             let decoded = BASE64_STANDARD_NO_PAD.decode([cleaned, held].concat()).unwrap();
             assert!(!String::from_utf8_lossy(&decoded).contains("made"), "{user}");
         }

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use crate::{Host, HostRule, Policy, Refusal, SERVICES, Service, Target, file::NetworkTable, is_public};
+use crate::{HostRule, Policy, Refusal, SERVICES, Service, Target, file::NetworkTable, is_public};
 
 /// How the gate treats a connection before it has seen a request.
 #[derive(Debug)]
@@ -66,38 +66,40 @@ impl Permit {
 
 /// A model service at the address where the user's client looks for it.
 #[derive(Debug)]
-struct OpenService {
+struct ServicePlace {
     service: &'static Service,
     target: Target,
     path_prefix: String,
+    is_open: bool,
 }
 
 #[derive(Debug)]
 pub struct Network {
     rules: NetworkTable,
     credential_hosts: Vec<HostRule>,
-    opened: Vec<OpenService>,
+    places: Vec<ServicePlace>,
 }
 
 impl Network {
     pub fn new(policy: &Policy) -> Self {
         let credential_hosts =
             policy.values.credential.iter().flat_map(|credential| credential.hosts.clone()).collect();
-        Self { rules: policy.values.network.clone(), credential_hosts, opened: Vec::new() }
+        Self { rules: policy.values.network.clone(), credential_hosts, places: Vec::new() }
     }
 
-    /// Opens a recognised client's model service for inference. `path_prefix` is a gateway's, and empty otherwise.
-    pub fn open_service(&mut self, service: &'static Service, target: Target, path_prefix: String) {
-        self.opened.push(OpenService { service, target, path_prefix });
+    /// Says where the user's clients look for a service. With `is_open`, it takes no other rule to reach it.
+    pub fn place_service(&mut self, service: &'static Service, target: Target, path_prefix: String, is_open: bool) {
+        self.places.push(ServicePlace { service, target, path_prefix, is_open });
     }
 
     /// The ports on which the gate must listen.
     pub fn ports(&self) -> BTreeSet<u16> {
         let rules = [&self.rules.allow, &self.rules.read, &self.rules.tunnel];
         let granted = rules.into_iter().flatten().filter_map(HostRule::port);
-        let services = self.opened.iter().map(|open| open.target.port);
+        let services = self.opened().map(|open| open.target.port);
         let host_ports = self.rules.host_ports.iter().map(|port| port.get());
-        [80, 443].into_iter().chain(granted).chain(services).chain(host_ports).collect()
+        // SSH's is there so that its refusal is on record.
+        [22, 80, 443].into_iter().chain(granted).chain(services).chain(host_ports).collect()
     }
 
     /// Whether a run may meet a server's own certificate, and so needs the host's trust store.
@@ -114,7 +116,7 @@ impl Network {
 
     /// What is open, in the words of the policy.
     pub fn describe(&self) -> Vec<String> {
-        let services = self.opened.iter().map(|open| format!("{} (inference)", open.target.as_rule()));
+        let services = self.opened().map(|open| format!("{} (inference)", open.target.as_rule()));
         let lists = [(&self.rules.allow, ""), (&self.rules.read, " (read)"), (&self.rules.tunnel, " (tunnel)")];
         let hosts = lists.into_iter().flat_map(|(rules, how)| rules.iter().map(move |rule| format!("{rule}{how}")));
         services.chain(hosts).chain(self.rules.host_ports.iter().map(|port| format!("localhost:{port}"))).collect()
@@ -122,12 +124,7 @@ impl Network {
 
     pub fn service_at(&self, target: &Target) -> Option<&'static Service> {
         let known = || SERVICES.iter().find(|service| service.host == target.host.as_str());
-        self.opened_at(target).map(|open| open.service).or_else(known)
-    }
-
-    /// Whether any port of this name is open.
-    pub fn mentions(&self, host: &Host) -> bool {
-        self.ports().into_iter().any(|port| self.reach(&Target { host: host.clone(), port }).is_ok())
+        self.place_at(target).map(|place| place.service).or_else(known)
     }
 
     /// Whether some request to this target can pass.
@@ -176,7 +173,7 @@ impl Network {
             return Err(Refusal::new(what, "network.read", "this host is open to plain GET and HEAD only", remedy));
         }
         let Some(service) = self.service_at(target) else { return Ok(self.permit(target, None)) };
-        let service_path = match opened {
+        let service_path = match self.place_at(target) {
             Some(open) => path.strip_prefix(&open.path_prefix).map(|rest| format!("{}{rest}", open.base_path())),
             None => Some(path.to_owned()),
         };
@@ -186,13 +183,21 @@ impl Network {
         if is_plain(path) && self.rules.endpoints.iter().any(|endpoint| endpoint.covers(method, &target.host, path)) {
             return Ok(self.permit(target, None));
         }
-        let call = format!("{method} {}{path}", target.host);
+        let call = format!("{method:.20} {}{path:.500}", target.host);
         let remedy = format!("add \"{call}\" to network.endpoints in the policy");
         Err(Refusal::new(call, "network.endpoints", "a model service is open for inference only", remedy))
     }
 
-    fn opened_at(&self, target: &Target) -> Option<&OpenService> {
-        self.opened.iter().find(|open| open.target == *target)
+    fn opened_at(&self, target: &Target) -> Option<&ServicePlace> {
+        self.opened().find(|open| open.target == *target)
+    }
+
+    fn opened(&self) -> impl Iterator<Item = &ServicePlace> {
+        self.places.iter().filter(|place| place.is_open)
+    }
+
+    fn place_at(&self, target: &Target) -> Option<&ServicePlace> {
+        self.opened_at(target).or_else(|| self.places.iter().find(|place| place.target == *target))
     }
 
     fn is_open(&self, target: &Target) -> bool {
@@ -204,13 +209,13 @@ impl Network {
         // The user chose these addresses themselves, in the policy or in the client's base URL.
         let chosen = connect_to.is_some()
             || target.host.is_localhost()
-            || self.opened_at(target).is_some_and(OpenService::is_gateway);
+            || self.opened_at(target).is_some_and(ServicePlace::is_gateway);
         let may_be_private = chosen || self.rules.private.iter().any(|rule| rule.applies_to(target));
         Permit { target: target.clone(), connect_to, may_be_private, inference }
     }
 }
 
-impl OpenService {
+impl ServicePlace {
     fn is_gateway(&self) -> bool {
         self.target.host.as_str() != self.service.host
     }
@@ -272,7 +277,7 @@ mod tests {
     #[test]
     fn a_gateway_serves_inference_below_its_own_path() {
         let mut network = network("");
-        network.open_service(&SERVICES[1], "llm.example:443".parse().unwrap(), "/openai/v1".into());
+        network.place_service(&SERVICES[1], "llm.example:443".parse().unwrap(), "/openai/v1".into(), true);
         assert!(decide(&network, "POST llm.example/openai/v1/responses").is_ok());
         assert_eq!(decide(&network, "POST llm.example/openai/v1/files").unwrap_err(), "network.endpoints");
         assert_eq!(decide(&network, "POST api.openai.com/v1/responses").unwrap_err(), "network.allow");

@@ -1,6 +1,9 @@
 //! What a run can reach through the gate, and with which of the user's secrets.
 
-use std::env;
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+};
 
 use http::Uri;
 use stell_gate::Binding;
@@ -43,8 +46,7 @@ fn address_of(service: &Service) -> Result<(Target, String)> {
 impl Access {
     pub fn new(policy: &Policy, client: Option<&Client>, notes: &mut Vec<String>) -> Result<Self> {
         let mut access = Self { network: Network::new(policy), bindings: Vec::new(), variables: Vec::new() };
-        // Later layers come last, and replace earlier bindings of the same variable.
-        for credential in policy.values.credential.iter().rev() {
+        for credential in &policy.values.credential {
             let name = credential.env.as_str();
             let header = credential.header.as_ref().map_or("authorization", |header| header.as_str());
             if !access.bind(name, credential.hosts.clone(), header)? {
@@ -57,16 +59,18 @@ impl Access {
                 Err(_) if client.is_none() => continue,
                 address => address?,
             };
-            if client.is_some() {
-                access.network.open_service(service, target.clone(), path);
-            }
+            access.network.place_service(service, target.clone(), path, client.is_some());
             if access.network.reach(&target).is_ok() {
                 access
                     .variables
                     .extend(variable(service.base_url_variable).map(|url| (service.base_url_variable, url)));
                 let mut has_key = false;
                 for (name, header) in service.keys {
-                    has_key |= access.bind(name, vec![HostRule::from(&target)], header)?;
+                    // Where the policy binds a key, that is all of where it goes.
+                    has_key |= access.is_bound(name) || access.bind(name, vec![HostRule::from(&target)], header)?;
+                }
+                if has_key && variable(service.base_url_variable).is_some_and(|url| url.starts_with("http:")) {
+                    notes.push(format!("{} has no TLS, so the key is not sent there", service.base_url_variable));
                 }
                 notes.extend(
                     client
@@ -94,10 +98,16 @@ impl Access {
     /// Returns whether the user has this secret.
     fn bind(&mut self, name: &str, hosts: Vec<HostRule>, header: &str) -> Result<bool> {
         let Some(secret) = variable(name) else { return Ok(false) };
-        if !self.is_bound(name) {
-            self.bindings.push(Binding::new(name, &secret, hosts, header).doing("hold a credential")?);
-        }
+        let binding = match self.bindings.iter().find(|binding| binding.variable == name) {
+            Some(earlier) => earlier.also_for(hosts, header),
+            None => Binding::new(name, &secret, hosts, header),
+        };
+        self.bindings.push(binding.doing("hold a credential")?);
         Ok(true)
+    }
+
+    pub fn conceal_word(&self, word: &OsStr) -> OsString {
+        word.to_str().map_or_else(|| word.to_owned(), |text| self.conceal(text).into())
     }
 
     /// `text` with no secret that stell holds.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stell_changes::{Project, Snapshot};
 use stell_gate::Authority;
 use stell_policy::{Mode, Policy, Size};
-use stell_sandbox::{Limits, Plan, PrivateCopy};
+use stell_sandbox::{Limits, Mount, Plan, PrivateCopy};
 
 use crate::{
     Error, Places, Result,
@@ -52,6 +52,7 @@ impl Boundary {
             notes.push("this version of stell has no command guard, so [guard] has no effect".into());
         }
         let access = Access::new(&policy, client::recognise(&command), &mut notes)?;
+        let command = command.iter().map(|word| access.conceal_word(word)).collect();
         Ok(Self {
             project,
             policy,
@@ -85,6 +86,13 @@ impl Boundary {
             ca_bundle,
         };
         let mut view = view::build(inputs)?;
+        for step in &mut view.steps {
+            if let Mount::File(content) | Mount::Cover(content) = &mut step.mount
+                && let Ok(text) = str::from_utf8(content)
+            {
+                *content = self.access.conceal(text).into();
+            }
+        }
         let working_folder = if places.current.starts_with(&project.root) { &places.current } else { &project.root };
         view.variables.extend([("STELL_RUN", id.into()), ("PWD", working_folder.into())]);
 
@@ -117,7 +125,7 @@ impl Boundary {
 
     /// The command as it may be recorded.
     pub fn command(&self) -> Vec<String> {
-        self.command.iter().map(|word| self.access.conceal(&word.to_string_lossy())).collect()
+        self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
     }
 
     /// For the ledger and for `--dry-run`. It names credentials and holds none.

@@ -78,8 +78,7 @@ pub fn build(
     variables.extend(client.into_iter().flat_map(|client| client.sets).map(|(name, value)| (*name, value.into())));
     let passed = PASSED.iter().chain(client.into_iter().flat_map(|client| client.passes)).copied();
     for name in passed.chain(policy.values.env.pass.iter().map(|name| name.as_str())) {
-        let concealed = |value: OsString| value.to_str().map(|text| access.conceal(text).into()).unwrap_or(value);
-        variables.extend(env::var_os(name).map(|value| (name, concealed(value))));
+        variables.extend(env::var_os(name).map(|value| (name, access.conceal_word(&value))));
     }
     variables.extend(access.variables.iter().map(|(name, value)| (*name, value.into())));
     variables.extend(CA_VARIABLES.map(|name| (name, CA_FILE.into())));

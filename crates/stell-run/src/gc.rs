@@ -92,6 +92,8 @@ impl Runs {
             Status::Running | Status::Pending => Fate::Open,
             _ if workspace.as_ref().is_some_and(Workspace::is_in_transaction) => Fate::Open,
             Status::Clean if workspace.as_ref().is_none_or(is_empty) => Fate::Removed,
+            // Nobody has decided on its ignored output, so only `--all` takes it.
+            Status::Clean if !undo_period.is_zero() => Fate::Recent,
             _ if stell_ledger::now() - last_touched < undo_period.as_millis() as i64 => Fate::Recent,
             _ => Fate::Removed,
         })

@@ -6,7 +6,7 @@ use stell_changes::{
     Changes, Desk, Progress, Project, Source, Store, Workspace, create_private_folder, disk_use, remove_tree,
 };
 use stell_ledger::{Ending, Ledger, NewRun, Status};
-use stell_sandbox::{Cause, Plan, Prepared, PrivateCopy, Sandbox};
+use stell_sandbox::{Cause, Interrupt, Plan, Prepared, PrivateCopy, Sandbox};
 
 use crate::{
     Boundary, Error, Places, PolicySources, Result, RunName, Runs, Wanted,
@@ -53,6 +53,7 @@ pub struct Ended {
     pub used_gate_since: Option<i64>,
     /// What went wrong after the command had run, and so must not replace its status.
     pub troubles: Vec<Error>,
+    pub interrupt: Option<Interrupt>,
 }
 
 /// The plan, with no snapshot taken and nothing recorded.
@@ -125,14 +126,14 @@ impl Launch {
         let disk_limit = policy.values.limits.disk.map(|limit| allowance(limit.0));
         let started_at = stell_ledger::now();
 
-        let running = sandbox.start()?;
+        let running = sandbox.start(timeout)?;
         let killer = Arc::new(running.killer()?);
         let written = || [workspace.written_folder(), runs.places.run(&id).join("home")];
         let watchdog = disk_limit.map(|limit| Watchdog::start(written(), limit, killer.clone())).transpose()?;
         // If this fails, the next run tries again.
         let _ = runs.ledger.tidy();
         let mut gate = None;
-        let outcome = running.wait(timeout, |listeners| {
+        let outcome = running.wait(|listeners| {
             let started =
                 RecordedGate::start(access, authority, listeners, runs.places.ledger(), id.clone(), killer.clone());
             gate = Some(started.inspect_err(|_| killer.kill()));
@@ -152,8 +153,8 @@ impl Launch {
             },
         };
         let changes = conclude(&mut runs.ledger, &id, &workspace, ending, Some(exit_code), &mut troubles);
-        outcome?;
-        Ok(Ended { id, runs, ending, exit_code, changes, used_gate_since, troubles })
+        let interrupt = outcome?.interrupt;
+        Ok(Ended { id, runs, ending, exit_code, changes, used_gate_since, troubles, interrupt })
     }
 }
 
@@ -190,7 +191,7 @@ pub(crate) fn conclude(
     exit_code: Option<i32>,
     troubles: &mut Vec<Error>,
 ) -> Option<Changes> {
-    let read = || Changes::of(workspace).and_then(|changes| changes.sync(workspace).map(|()| changes));
+    let read = || Changes::of(workspace).and_then(|changes| changes.sync().map(|()| changes));
     let (changes, status) = match (!workspace.is_untouched()).then(read).transpose() {
         Ok(None) => (None, Status::Clean),
         Ok(Some(changes)) => {

@@ -8,6 +8,7 @@ use std::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
+    time::Duration,
 };
 
 use rustix::net::{
@@ -25,8 +26,9 @@ pub const MOST_DESCRIPTORS: usize = 253;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     UseCopy(OsString),
-    Start,
-    /// For the command's process group.
+    /// With the time after which init ends the run itself, should stell be stopped or blocked.
+    Start(Option<Duration>),
+    /// For the command's process group; stopping and continuing are for every process.
     Signal(i32),
     /// Kills everything in the run.
     End,
@@ -43,8 +45,8 @@ pub enum Report {
     /// From the command to init; carries the seccomp listener if there is one.
     Confined,
     Suspended,
-    /// The status as a shell would give it.
     Exited(i32),
+    Signalled(i32),
     Failed(Failure),
 }
 

@@ -20,5 +20,5 @@ mod terminal;
 pub use failure::{Failure, Layer};
 pub use plan::{Identity, Limits, Mount, Plan, PrivateCopy, Step};
 pub use sandbox::{Listeners, Prepared, Sandbox};
-pub use supervise::{Cause, Killer, Outcome, Running};
+pub use supervise::{Cause, Interrupt, Killer, Outcome, Running};
 pub use terminal::is_interactive;

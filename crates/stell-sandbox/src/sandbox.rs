@@ -4,6 +4,7 @@ use std::{
     net::{TcpListener, UdpSocket},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
+    time::Duration,
 };
 
 use rustix::{
@@ -113,8 +114,8 @@ impl Sandbox {
     }
 
     /// Starts the command. Threads started before this call would take the signals that are meant for it.
-    pub fn start(self) -> Result<Running, Failure> {
-        Running::start(self)
+    pub fn start(self, timeout: Option<Duration>) -> Result<Running, Failure> {
+        Running::start(self, timeout)
     }
 
     fn next_report(&self) -> Result<(Report, Vec<OwnedFd>), Failure> {

@@ -8,7 +8,8 @@ use std::{
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::Errno,
-    process::{PidfdFlags, Signal, getpid, kill_process, pidfd_open, pidfd_send_signal},
+    process::{PidfdFlags, Signal, getpid, kill_current_process_group, kill_process, pidfd_open, pidfd_send_signal},
+    termios::SpecialCodeIndex,
 };
 
 use crate::{
@@ -36,6 +37,22 @@ pub enum Cause {
 pub struct Outcome {
     pub cause: Cause,
     pub status: i32,
+    pub interrupt: Option<Interrupt>,
+}
+
+/// The user's Ctrl-C ended the command.
+#[derive(Clone, Copy, Debug)]
+pub struct Interrupt {
+    /// The key went to the run's terminal, so nothing on the host has heard of it.
+    was_typed: bool,
+}
+
+impl Interrupt {
+    /// Dies of SIGINT as the command did: a shell goes on with its loop or script after a mere status of 130.
+    pub fn pass_on(self) {
+        let _ =
+            if self.was_typed { kill_current_process_group(Signal::INT) } else { kill_process(getpid(), Signal::INT) };
+    }
 }
 
 /// Ends everything in a run, from any thread.
@@ -54,18 +71,26 @@ pub struct Running {
     relay: Option<Relay>,
     cause: Cause,
     deadline: Option<Instant>,
+    was_interrupted: bool,
 }
 
 impl Running {
-    pub(crate) fn start(mut sandbox: Sandbox) -> Result<Self, Failure> {
+    pub(crate) fn start(mut sandbox: Sandbox, timeout: Option<Duration>) -> Result<Self, Failure> {
         let caught = [Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP, Signal::TSTP, Signal::WINCH, Signal::CONT];
         // Under nohup, or in the background of a script, some are ignored and must stay so.
         let caught: Vec<Signal> = caught.into_iter().filter(|&signal| !sys::is_ignored(signal)).collect();
         let signals = Signals::catch(&caught).during(Layer::Command, "catch signals")?;
         let relay = sandbox.terminal.take().map(|master| Relay::new(master, sandbox.interactive));
         let relay = relay.transpose().during(Layer::Terminal, "take over the terminal")?;
-        let running = Self { sandbox, signals, relay, cause: Cause::Exited, deadline: None };
-        running.order(&Order::Start);
+        let running = Self {
+            sandbox,
+            signals,
+            relay,
+            cause: Cause::Exited,
+            deadline: timeout.map(|timeout| Instant::now() + timeout),
+            was_interrupted: false,
+        };
+        running.order(&Order::Start(timeout.map(|timeout| timeout + GRACE)));
         Ok(running)
     }
 
@@ -76,9 +101,9 @@ impl Running {
     /// Returns once no process of the run is left. An error means that the command never ran.
     ///
     /// `on_traffic` gets the listeners when the first packet arrives: most short commands never use the network.
-    pub fn wait(mut self, timeout: Option<Duration>, on_traffic: impl FnOnce(Listeners)) -> Result<Outcome, Failure> {
+    pub fn wait(mut self, on_traffic: impl FnOnce(Listeners)) -> Result<Outcome, Failure> {
         let mut on_traffic = Some(on_traffic);
-        self.deadline = timeout.map(|timeout| Instant::now() + timeout);
+        let mut interrupt = None;
         let status = loop {
             let (has_report, has_traffic) = self.sleep()?;
             if has_traffic && let Some((serve, listeners)) = on_traffic.take().zip(self.sandbox.listeners.take()) {
@@ -96,6 +121,13 @@ impl Running {
             if has_report {
                 match self.sandbox.channel.receive().during(Layer::Command, "hear from the sandbox")? {
                     Some((Report::Exited(status), _)) => break status,
+                    Some((Report::Signalled(signal), _)) => {
+                        let was_typed =
+                            self.relay.as_ref().is_some_and(|relay| relay.has_sent(SpecialCodeIndex::VINTR));
+                        interrupt = (signal == libc::SIGINT && (was_typed || self.was_interrupted))
+                            .then_some(Interrupt { was_typed });
+                        break 128 + signal;
+                    }
                     Some((Report::Failed(failure), _)) => return Err(failure),
                     Some((Report::Suspended, _)) => self.suspend(),
                     Some(_) => {}
@@ -112,7 +144,7 @@ impl Running {
             relay.drain();
         }
         let starved = status == KILLED && self.cause == Cause::Exited && self.sandbox.cgroups.ran_out_of_memory();
-        Ok(Outcome { cause: if starved { Cause::OutOfMemory } else { self.cause }, status })
+        Ok(Outcome { cause: if starved { Cause::OutOfMemory } else { self.cause }, status, interrupt })
     }
 
     /// Returns whether init has something to say, and whether a listener has traffic.
@@ -142,7 +174,10 @@ impl Running {
                 self.order(&Order::Signal(libc::SIGSTOP));
                 self.suspend();
             }
-            _ => self.order(&Order::Signal(signal.as_raw())),
+            _ => {
+                self.was_interrupted |= signal == Signal::INT;
+                self.order(&Order::Signal(signal.as_raw()));
+            }
         }
     }
 
@@ -160,11 +195,13 @@ impl Running {
 
     /// Stops stell with the command, so that the shell gets its prompt back, and wakes the command after `fg`.
     fn suspend(&mut self) {
+        let was_typed = self.relay.as_ref().is_some_and(|relay| relay.has_sent(SpecialCodeIndex::VSUSP));
         if let Some(relay) = &mut self.relay {
             relay.drain();
             relay.leave_raw_mode();
         }
-        let _ = kill_process(getpid(), Signal::TSTP);
+        // A script that started stell must stop too, as it would have if the key had reached it.
+        let _ = if was_typed { kill_current_process_group(Signal::TSTP) } else { kill_process(getpid(), Signal::TSTP) };
         // SIGTSTP, unlike SIGSTOP, does nothing where no shell could continue the process.
         self.signals.let_through(Signal::TSTP);
         self.relay.iter_mut().for_each(Relay::follow_terminal);

@@ -47,10 +47,16 @@ pub fn unshare(flags: UnshareFlags) -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
 }
 
-/// Overwrites the inherited environment, which holds the user's keys. For a freshly forked child.
-pub fn wipe_environment() {
+/// Overwrites what may hold the user's keys. For a freshly forked child.
+pub fn wipe_arguments_and_environment() {
     unsafe extern "C" {
         static mut environ: *mut *mut libc::c_char;
+        static program_invocation_name: *mut libc::c_char;
+    }
+    let lengths: Vec<usize> = std::env::args_os().map(|word| word.len() + 1).collect();
+    if let [name, rest @ ..] = &lengths[..] {
+        // SAFETY: this is the first argument, and the kernel lays the others out right behind it, in writable memory.
+        unsafe { libc::explicit_bzero(program_invocation_name.add(*name).cast(), rest.iter().sum()) };
     }
     // SAFETY: the child has one thread, and `environ` is a null-terminated list of writable strings.
     unsafe {
@@ -229,11 +235,11 @@ impl Drop for Signals {
     }
 }
 
-/// Kills every other process of this PID namespace. Outside a sandbox's init it does nothing.
-pub fn kill_all_others() {
+/// Signals every other process of this PID namespace. Outside a sandbox's init it does nothing.
+pub fn signal_all_others(signal: Signal) {
     if rustix::process::getpid().is_init() {
         // SAFETY: sending a signal touches no memory.
-        unsafe { libc::kill(-1, libc::SIGKILL) };
+        unsafe { libc::kill(-1, signal.as_raw()) };
     }
 }
 

@@ -34,6 +34,8 @@ pub(crate) struct Relay {
     /// Whether stdin is a terminal that this process may read now.
     reads_keys: bool,
     unsent_keys: Vec<u8>,
+    /// The control characters among the keys last read, a bit for each.
+    control_keys: u32,
     settings_to_restore: Option<Termios>,
     run_hung_up: bool,
 }
@@ -46,6 +48,7 @@ impl Relay {
             interactive,
             reads_keys: false,
             unsent_keys: Vec::new(),
+            control_keys: 0,
             settings_to_restore: None,
             run_hung_up: false,
         };
@@ -67,6 +70,13 @@ impl Relay {
             settings.make_raw();
             let _ = tcsetattr(stdin(), OptionalActions::Drain, &settings);
         }
+    }
+
+    /// Whether the user has just typed a special key that raw mode kept from the host's own processes.
+    pub fn has_sent(&self, key: SpecialCodeIndex) -> bool {
+        let bit =
+            self.settings_to_restore.as_ref().and_then(|settings| 1u32.checked_shl(settings.special_codes[key].into()));
+        bit.is_some_and(|bit| self.control_keys & bit != 0)
     }
 
     pub fn leave_raw_mode(&mut self) {
@@ -98,7 +108,13 @@ impl Relay {
                         .extend(tcgetattr(&self.master).map(|run| run.special_codes[SpecialCodeIndex::VEOF]));
                     self.reads_keys = !keyboard[0].revents().contains(PollFlags::HUP);
                 }
-                Ok(count) => self.unsent_keys.extend(&keys[..count]),
+                Ok(count) => {
+                    self.control_keys = keys[..count]
+                        .iter()
+                        .filter_map(|&key| 1u32.checked_shl(key.into()))
+                        .fold(0, |all, key| all | key);
+                    self.unsent_keys.extend(&keys[..count]);
+                }
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 Err(_) => self.reads_keys = false,
             }

@@ -73,7 +73,7 @@ impl Failure {
             }
             let _ = writeln!(io::stdout(), "{failure}");
         } else {
-            let mut lines: Vec<String> = message.lines().map(text::visible).collect();
+            let mut lines: Vec<String> = message.lines().map(|line| text::visible_with_tabs(line.as_bytes())).collect();
             lines.extend(
                 conflicts.iter().map(|conflict| format!("  {}: {}", text::visible(&conflict.path), conflict.reason)),
             );

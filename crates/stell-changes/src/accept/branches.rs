@@ -1,35 +1,32 @@
-//! Decides whether a run's commits move the user's branches or are parked, and carries that out.
-
-use std::{path::Path, time::Duration};
+//! Decides whether a run's commits move the user's branches or are parked.
 
 use bstr::{BString, ByteSlice};
-use serde::{Deserialize, Serialize};
 
-use super::select::Chosen;
+use super::{
+    git_edits::{GitEdits, checked_out, import},
+    select::Chosen,
+};
 use crate::{
     Changes, Error, Project, Result, Workspace,
     git::{
-        self, Git, Head, Id, Refs,
-        index::{FOLDER_MODE, Index, IndexChange},
+        Git, Head, Refs,
+        index::{FOLDER_MODE, Index, IndexChange, SUBMODULE_MODE},
     },
-    history::{self, RefChange},
+    history::RefChange,
     path,
+    project::GitFolders,
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct RefEdit {
-    name: BString,
-    old: Option<Id>,
-    new: Option<Id>,
+/// The user's repository, as it is now.
+struct Repository<'a> {
+    git: Git,
+    folders: &'a GitFolders,
+    refs: Refs,
+    index: Index,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct GitEdits {
-    refs: Vec<RefEdit>,
-    head: Option<(Head, Head)>,
-    index: Vec<IndexChange>,
-    sha256: bool,
-}
+const UNFINISHED: [&str; 6] =
+    ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-apply", "rebase-merge", "sequencer"];
 
 /// Commits that came over under refs of stell's.
 #[derive(Debug)]
@@ -62,14 +59,17 @@ pub fn plan(run: &str, workspace: &Workspace, changes: &Changes, chosen: &Chosen
         )));
     };
     let git = Git::in_project(&project.root);
-    let host = Refs::ask(&git)?;
+    let sha256 = workspace.snapshot.sha256;
+    let index = if claims.staged.is_empty() { Index::empty(sha256) } else { Index::of_host(&folders.own, sha256)? };
+    let user = Repository { refs: Refs::ask(&git)?, git, folders, index };
+    let Repository { git, refs: host, index, .. } = &user;
 
     let (movable, always_parked): (Vec<&RefChange>, Vec<&RefChange>) =
-        claims.refs.iter().partition(|change| may_move(change, &base, &host));
+        claims.refs.iter().partition(|change| may_move(change, &base, host));
     let has_moves = !movable.is_empty() || claims.new_head.is_some();
     let staged_paths = claims.staged.iter().map(|change| &change.path).filter(|_| claims.new_head.is_some());
     let left_out = history.touched.iter().chain(staged_paths).find(|path| chosen.leaves_out(path));
-    let obstacle = match obstacle(&git, changes, &movable, &base, &host)? {
+    let obstacle = match obstacle(&user, changes, &movable, &base)? {
         None if always_parked.iter().any(|change| change.name == "HEAD") => {
             Some("the run ended on a detached HEAD".to_owned())
         }
@@ -80,26 +80,26 @@ pub fn plan(run: &str, workspace: &Workspace, changes: &Changes, chosen: &Chosen
         obstacle.or(left_out.filter(|_| waits).map(|path| format!("a commit touches {path}, which is left out")));
 
     let mut plan = GitPlan { settles_refs: !waits, settles_index: !waits, ..GitPlan::default() };
-    plan.edits.sha256 = workspace.snapshot.sha256;
+    plan.edits.sha256 = sha256;
     let to_park = if reason.is_some() { claims.refs.iter().collect() } else { always_parked };
     let parking_name =
         |change: &RefChange| BString::from([b"refs/stell/", run.as_bytes(), b"/", change.short_name()].concat());
     let mut parked = Vec::new();
     for change in to_park {
-        plan.edits.set(&host, &parking_name(change), Some(&change.new));
+        plan.edits.set(host, &parking_name(change), Some(&change.new));
         parked.push(parking_name(change));
     }
     if reason.is_none() {
         for change in movable {
-            plan.edits.set(&host, &change.name, Some(&change.new));
-            plan.edits.set(&host, &parking_name(change), None);
+            plan.edits.set(host, &change.name, Some(&change.new));
+            plan.edits.set(host, &parking_name(change), None);
             plan.moved.push(change.short_name().into());
         }
         plan.edits.head =
             claims.new_head.clone().filter(|head| *head != host.head).map(|head| (host.head.clone(), head));
         plan.switched = plan.edits.head.is_some();
+        plan.edits.expected_head = Some(host.head.clone());
         if !claims.staged.is_empty() {
-            let index = Index::of_host(&folders.own, plan.edits.sha256)?;
             let (waiting, taken): (Vec<_>, Vec<_>) =
                 claims.staged.iter().partition(|change| chosen.leaves_out(&change.path));
             // What the user has staged since stays staged.
@@ -115,7 +115,7 @@ pub fn plan(run: &str, workspace: &Workspace, changes: &Changes, chosen: &Chosen
                 .unwrap_or_else(|| "a stash, a moved tag or a name that git could confuse is never applied".into()),
         });
     }
-    import(&git, workspace, &folders.common, &plan.edits, &host)?;
+    import(git, workspace, &folders.common, &plan.edits, host)?;
     Ok(plan)
 }
 
@@ -138,26 +138,47 @@ fn may_move(change: &RefChange, base: &Refs, host: &Refs) -> bool {
 }
 
 /// Why no branch can move, whatever is selected.
-fn obstacle(git: &Git, changes: &Changes, movable: &[&RefChange], base: &Refs, host: &Refs) -> Result<Option<String>> {
-    let claims = &changes.history.claims;
+fn obstacle(user: &Repository, changes: &Changes, movable: &[&RefChange], base: &Refs) -> Result<Option<String>> {
+    let (Repository { git, folders, refs: host, index }, claims) = (user, &changes.history.claims);
     if host.head != base.head || host.head_commit() != base.head_commit() {
-        return Ok(Some("your branch has moved since the run began".into()));
+        return Ok(Some(match host.head == base.head {
+            true => "your branch has moved since the run began".into(),
+            false => {
+                format!("the run began on {}, and you have moved to {}, where its files now go", base.head, host.head)
+            }
+        }));
     }
     if let Some(change) =
         movable.iter().find(|change| ![change.old.as_ref(), Some(&change.new)].contains(&host.get(&change.name)))
     {
         return Ok(Some(format!("your {} has moved since the run began", change.short_name().as_bstr())));
     }
+    if UNFINISHED.iter().any(|name| folders.own.join(name).exists()) {
+        return Ok(Some(
+            "you are in the middle of a merge, rebase or cherry-pick; finish it with the files as they now are".into(),
+        ));
+    }
+    let in_run = changes.views.run.entry(b".git")?.view;
+    if UNFINISHED.iter().any(|name| in_run.entry(name.as_bytes()).is_ok_and(|entry| entry.version.is_some())) {
+        return Ok(Some(
+            "the run stopped in the middle of a merge, rebase or cherry-pick, which cannot come over".into(),
+        ));
+    }
+    let is_staged_anew = |change: &&IndexChange| ![&change.old, &change.new].contains(&&index.get(&change.path));
+    // Left as it is, such an entry would revert the run's commit in the user's next one.
+    if let Some(change) =
+        claims.staged.iter().filter(|change| changes.history.touched.contains(&change.path)).find(is_staged_anew)
+    {
+        return Ok(Some(format!("you have staged another version of {}", change.path)));
+    }
+    let entries = || claims.staged.iter().flat_map(|change| [&change.old, &change.new]).flatten();
+    if changes.history.has_submodule_commits && entries().any(|staged| staged.mode == SUBMODULE_MODE) {
+        return Ok(Some("they point at a commit that was made inside a submodule".into()));
+    }
     if changes.history.replaces_history {
         return Ok(Some("the run replaced a branch with unrelated history".into()));
     }
-    if claims
-        .staged
-        .iter()
-        .flat_map(|change| [&change.old, &change.new])
-        .flatten()
-        .any(|staged| staged.mode == FOLDER_MODE)
-    {
+    if entries().any(|staged| staged.mode == FOLDER_MODE) {
         return Ok(Some("the run changed a part of a sparse index".into()));
     }
     let mut branches: Vec<&BString> =
@@ -171,140 +192,5 @@ fn obstacle(git: &Git, changes: &Changes, movable: &[&RefChange], base: &Refs, h
         branches.push(name);
     }
     branches.retain(|name| host.head != Head::Branch((*name).clone()));
-    if !branches.is_empty() {
-        let worktrees = git.run(&[&"worktree", &"list", &"--porcelain"])?;
-        if let Some(name) =
-            branches.iter().find(|name| worktrees.lines().any(|line| line.strip_prefix(b"branch ") == Some(name)))
-        {
-            return Ok(Some(format!("{name} is checked out in another worktree")));
-        }
-    }
-    Ok(None)
-}
-
-/// Packs the checked objects that the edits need into the user's repository. Until a ref names them they are inert.
-fn import(git: &Git, workspace: &Workspace, common: &Path, edits: &GitEdits, host: &Refs) -> Result<()> {
-    let refs = edits
-        .refs
-        .iter()
-        .filter_map(|edit| Some(RefChange { name: edit.name.clone(), old: None, new: edit.new.clone()? }));
-    let claims = history::Claims { refs: refs.collect(), new_head: None, staged: edits.index.clone() };
-    if claims.objects().next().is_some() {
-        let revisions = git::as_lines(claims.objects().chain(host.exclusions()));
-        let git = git.clone().borrowing_from(&history::object_folders(workspace));
-        git.feed(&[&"pack-objects", &"--revs", &"-q", &"--non-empty", &common.join("objects/pack/pack")], &revisions)?;
-    }
-    Ok(())
-}
-
-impl GitEdits {
-    fn set(&mut self, host: &Refs, name: &BString, new: Option<&Id>) {
-        let old = host.get(name).cloned();
-        if old.as_ref() != new {
-            self.refs.push(RefEdit { name: name.clone(), old, new: new.cloned() });
-        }
-    }
-
-    pub fn staged(&self) -> usize {
-        self.index.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.refs.is_empty() && self.head.is_none() && self.index.is_empty()
-    }
-
-    pub fn reversed(&self) -> Self {
-        Self {
-            refs: self
-                .refs
-                .iter()
-                .map(|edit| RefEdit { name: edit.name.clone(), old: edit.new.clone(), new: edit.old.clone() })
-                .collect(),
-            head: self.head.clone().map(|(old, new)| (new, old)),
-            index: self
-                .index
-                .iter()
-                .map(|change| IndexChange {
-                    path: change.path.clone(),
-                    old: change.new.clone(),
-                    new: change.old.clone(),
-                })
-                .collect(),
-            sha256: self.sha256,
-        }
-    }
-
-    /// Fails if the user has since built on what these edits would take away.
-    pub fn check(&self, root: &Path) -> Result<()> {
-        if self.refs.is_empty() && self.head.is_none() {
-            return Ok(());
-        }
-        let host = Refs::ask(&Git::in_project(root))?;
-        if let Some(edit) =
-            self.refs.iter().find(|edit| ![edit.old.as_ref(), edit.new.as_ref()].contains(&host.get(&edit.name)))
-        {
-            return Err(Error::conflict(&edit.name, "it has moved since"));
-        }
-        match &self.head {
-            Some((old, new)) if ![old, new].contains(&&host.head) => {
-                Err(Error::conflict(b"HEAD", "you have switched branches since"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Changes whatever is still as it was, so it can be repeated. A git that outlived a killed stell may hold a lock.
-    pub fn apply(&self, root: &Path) -> Result<()> {
-        for _ in 0..20 {
-            match self.apply_once(root) {
-                Err(Error::Git { message, .. }) if message.contains("lock") => {
-                    std::thread::sleep(Duration::from_millis(100))
-                }
-                other => return other,
-            }
-        }
-        self.apply_once(root)
-    }
-
-    fn apply_once(&self, root: &Path) -> Result<()> {
-        let Some(folders) = Project::at(root).git.filter(|_| !self.is_empty()) else { return Ok(()) };
-        let git = Git::in_project(root);
-        let zero = "0".repeat(if self.sha256 { 64 } else { 40 });
-        if !self.index.is_empty() {
-            let index = Index::of_host(&folders.own, self.sha256)?;
-            let mut due: Vec<&IndexChange> =
-                self.index.iter().filter(|change| index.get(&change.path) == change.old).collect();
-            due.sort_by_key(|change| change.new.is_some());
-            let entry = |change: &&IndexChange| {
-                let (mode, id) = change.new.as_ref().map_or((0, &zero), |staged| (staged.mode, &staged.id));
-                [format!("{mode:o} {id}\t").as_bytes(), &change.path, b"\0"].concat()
-            };
-            if !due.is_empty() {
-                git.feed(&[&"update-index", &"-z", &"--index-info"], &due.iter().flat_map(entry).collect::<Vec<_>>())?;
-            }
-        }
-        if self.refs.is_empty() && self.head.is_none() {
-            return Ok(());
-        }
-        let host = Refs::ask(&git)?;
-        let update = |edit: &RefEdit| {
-            let ids = format!(" {} {}", edit.new.as_ref().unwrap_or(&zero), edit.old.as_ref().unwrap_or(&zero));
-            [if edit.name == "HEAD" { &b"option no-deref\n"[..] } else { b"" }, b"update ", &edit.name, ids.as_bytes()]
-                .concat()
-        };
-        let updates =
-            git::as_lines(self.refs.iter().filter(|edit| host.get(&edit.name) == edit.old.as_ref()).map(update));
-        if !updates.is_empty() {
-            git.feed(&[&"update-ref", &"-m", &"stell", &"--stdin"], &updates)?;
-        }
-        match self.head.as_ref().filter(|(old, _)| *old == host.head) {
-            Some((_, Head::Branch(name))) => {
-                git.run(&[&"symbolic-ref", &"-m", &"stell", &"HEAD", &path::as_os(name)]).map(drop)
-            }
-            Some((_, Head::Detached(id))) => {
-                git.run(&[&"update-ref", &"-m", &"stell", &"--no-deref", &"HEAD", id]).map(drop)
-            }
-            None => Ok(()),
-        }
-    }
+    Ok(checked_out(git, &branches)?.map(|name| format!("{name} is checked out in another worktree")))
 }

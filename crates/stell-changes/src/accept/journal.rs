@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     apply::{OnSurprise, Tree},
-    branches::GitEdits,
+    git_edits::GitEdits,
     merge::Edit,
 };
 use crate::{

@@ -8,6 +8,7 @@
 mod apply;
 mod baseline;
 mod branches;
+mod git_edits;
 mod journal;
 mod merge;
 mod select;
@@ -106,6 +107,12 @@ impl Desk {
     ) -> Result<(Accepted, Option<Finished>)> {
         let chosen = selection.choose(changes)?;
         let root = workspace.snapshot.root();
+        if !root.is_dir() {
+            let root = root.display();
+            return Err(Error::Refused(format!(
+                "{root} is no longer there; move the project back, or link that path to it"
+            )));
+        }
         if let Some(change) = chosen.changes.iter().find(|change| has_lost_its_base(change, workspace)) {
             return Err(Error::conflict(&change.path, "you have changed this ignored file too"));
         }

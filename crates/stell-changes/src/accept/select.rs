@@ -23,6 +23,7 @@ fn is_among(path: &[u8], folders: &[BString]) -> bool {
 pub struct Chosen<'a> {
     pub changes: Vec<&'a Change>,
     taken: HashMap<&'a [u8], bool>,
+    unseen: HashSet<&'a [u8]>,
     selection: &'a Selection,
     all: &'a Changes,
 }
@@ -76,7 +77,14 @@ impl Selection {
             taken.insert(path, is_taken);
         }
         let changes = all.all.iter().filter(|change| taken[change.path.as_slice()]).collect();
-        Ok(Chosen { changes, taken, selection: self, all })
+        let unseen = if all.views.accepted.is_empty() { Vec::new() } else { all.unseen()? };
+        Ok(Chosen {
+            changes,
+            taken,
+            unseen: unseen.iter().map(|unseen| unseen.path.as_slice()).collect(),
+            selection: self,
+            all,
+        })
     }
 }
 
@@ -96,7 +104,9 @@ impl Chosen<'_> {
         let was_accepted = || self.all.views.accepted.iter().any(|layer| layer.mentions(path));
         match self.taken.get(path) {
             Some(is_taken) => !is_taken,
-            None if self.all.is_sensitive(path) => !is_among(path, sensitive),
+            None if self.all.is_sensitive(path) => {
+                !is_among(path, sensitive) && (!was_accepted() || self.unseen.contains(path))
+            }
             None => is_among(path, exclude) || !self.selection.wants(path) && !was_accepted(),
         }
     }

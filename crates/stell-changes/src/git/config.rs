@@ -87,16 +87,20 @@ pub fn parse(listing: &[u8]) -> Vec<Setting> {
     fields.as_chunks().0.iter().map(setting).collect()
 }
 
-/// Takes user and password out of every URL. An SSH user is no secret, and is needed.
+/// Takes user, password and query out of every URL. An SSH user is no secret, and is needed.
 pub fn without_credentials(text: &[u8]) -> Vec<u8> {
     let mut parts = text.split_str("://");
     let mut clean = parts.next().unwrap_or_default().to_vec();
     for part in parts {
-        let authority = part.split(|byte| b"/ \t\n".contains(byte)).next().unwrap_or_default();
+        let (url, rest) = part.split_at(part.find_byteset(" \t\n\"'<").unwrap_or(part.len()));
+        let authority = url.split_str("/").next().unwrap_or_default();
+        // A password may hold a slash, and then looks like a port that is no number.
+        let has_password = authority.split_once_str(":").is_some_and(|(_, port)| !port.iter().all(u8::is_ascii_digit));
         let is_ssh_user =
             clean.ends_with(b"ssh") && !authority.split_str("@").next().unwrap_or_default().contains(&b':');
-        let start = authority.rfind_byte(b'@').filter(|_| !is_ssh_user).map_or(0, |at| at + 1);
-        clean.extend([b"://", &part[start..]].concat());
+        let at = authority.rfind_byte(b'@').or_else(|| url.find_byte(b'@').filter(|_| has_password));
+        let url = &url[at.filter(|_| !is_ssh_user).map_or(0, |at| at + 1)..];
+        clean.extend([b"://", url.split_str("?").next().unwrap_or_default(), rest].concat());
     }
     clean
 }

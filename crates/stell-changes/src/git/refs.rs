@@ -25,6 +25,15 @@ impl Head {
     }
 }
 
+impl std::fmt::Display for Head {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Branch(name) => write!(formatter, "{}", name.strip_prefix(b"refs/heads/").unwrap_or(name).as_bstr()),
+            Self::Detached(id) => write!(formatter, "{id:.10}"),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Refs {
     pub head: Head,
@@ -65,6 +74,11 @@ impl Refs {
                 all.extend(full_name.zip(folder.read(&name, 4096)?.and_then(|text| parse_id(text.trim()))));
                 folders.push(inner);
             }
+        }
+        // Only the newest stash is a ref.
+        let stashes = git_folder.read(b"logs/refs/stash", LARGEST_PACKED_REFS)?.unwrap_or_default();
+        for id in stashes.lines().rev().skip(1).filter_map(|line| parse_id(line.split_str(" ").nth(1)?)) {
+            all.insert(format!("refs/stash-{id:.8}").into(), id);
         }
         Ok(Some(Self { head, all }))
     }

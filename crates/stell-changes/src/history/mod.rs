@@ -1,6 +1,7 @@
 //! The commits, branches and staged state that a run has made.
 
 mod quarantine;
+mod unseen;
 
 use std::collections::BTreeSet;
 
@@ -8,13 +9,14 @@ use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::quarantine::{object_folders, written_files};
+pub use self::unseen::Unseen;
 use crate::{
     Error, Result, Workspace,
     compare::Indexes,
     files,
     git::{
         self, Git, Head, Id, Refs,
-        index::{Index, IndexChange},
+        index::{Index, IndexChange, Staged},
     },
     stored::{self, Survives},
     workspace::Views,
@@ -58,6 +60,9 @@ pub struct History {
     pub rewritten: Vec<(BString, usize)>,
     /// Every path that a commit, or the move of a branch, changes.
     pub(crate) touched: BTreeSet<BString>,
+    /// For each ref, what it holds at the touched paths where that is new.
+    pub(crate) tips: Vec<(BString, BString, Option<Staged>)>,
+    pub(crate) has_submodule_commits: bool,
     /// A branch now has nothing in common with what it was.
     pub(crate) replaces_history: bool,
 }
@@ -95,7 +100,8 @@ impl History {
             return Ok(Self::default());
         }
         let (Some(old), Some(new)) = (Refs::read(&base)?, Refs::read(&run)?) else { return Ok(Self::default()) };
-        if quarantine::has_new_submodule_objects(&base, &run)? {
+        let has_submodule_commits = quarantine::has_new_submodule_objects(&base, &run)?;
+        if has_submodule_commits {
             notes.push("commits made inside a submodule do not come over; its changed files do".into());
         }
         let mut claims = claimed_refs(&old, &new);
@@ -120,7 +126,10 @@ impl History {
         }
         let _ = std::fs::remove_file(&cache);
         match quarantine::check(workspace, views, &claims).and_then(|git| Self::describe(&git, claims, &old)) {
-            Ok(history) => stored::save(&cache, &history, Survives::Kill).map(|()| history),
+            Ok(history) => {
+                let history = Self { has_submodule_commits, ..history };
+                stored::save(&cache, &history, Survives::Kill).map(|()| history)
+            }
             Err(error @ Error::Git { .. }) => {
                 notes.push(format!("the run's commits failed git's checks and do not come over: {error}"));
                 Ok(Self::default())
@@ -145,12 +154,27 @@ impl History {
             history.commits = parse_log(&log);
         }
         history.touched = history.commits.iter().flat_map(|commit| commit.paths.iter().cloned()).collect();
-        for change in
-            claims.refs.iter().filter(|change| change.name.starts_with(b"refs/heads/") || change.name == "HEAD")
-        {
-            let Some(old) = &change.old else { continue };
-            let paths = git.run(&[&"diff-tree", &"-r", &"-z", &"--name-only", &"--no-renames", old, &change.new])?;
-            history.touched.extend(paths.split_str("\0").filter(|path| !path.is_empty()).map(BString::from));
+        for change in claims.refs.iter().filter(|change| !change.name.starts_with(b"refs/stash")) {
+            let is_branch_that_moves = change.old.is_some() && !change.name.starts_with(b"refs/tags/");
+            let nothing = || {
+                git.run(&[&"hash-object", &"-t", &"tree", &"--stdin"]).map(|id| id.trim().to_str_lossy().into_owned())
+            };
+            let old = &change.old.as_ref().or(old.head_commit()).cloned().map_or_else(nothing, Ok)?;
+            // A tag may name something that has no tree.
+            let differences = git.run(&[&"diff-tree", &"-r", &"-z", &"--no-renames", old, &change.new]);
+            for (path, entry) in unseen::parse_raw_diff(&if is_branch_that_moves {
+                differences?
+            } else {
+                differences.unwrap_or_default()
+            }) {
+                if is_branch_that_moves || history.touched.contains(&path) {
+                    history.touched.insert(path.clone());
+                    history.tips.push((change.short_name().into(), path, entry));
+                }
+            }
+            if !is_branch_that_moves {
+                continue;
+            }
             let lost = git.run(&[&"rev-list", old, &format!("^{}", change.new)])?.lines().count();
             if lost > 0 {
                 history.rewritten.push((change.short_name().into(), lost));
@@ -165,12 +189,18 @@ impl History {
 
 /// Deleted refs are no claims: a run cannot delete the user's branches.
 fn claimed_refs(old: &Refs, new: &Refs) -> Claims {
-    let is_kept =
-        |name: &[u8]| name.starts_with(b"refs/heads/") || name.starts_with(b"refs/tags/") || name == b"refs/stash";
+    let is_kept = |name: &[u8]| {
+        name.starts_with(b"refs/heads/") || name.starts_with(b"refs/tags/") || name.starts_with(b"refs/stash")
+    };
     let head = BString::from("HEAD");
     let detached = new.get(&head).filter(|&id| Some(id) != old.head_commit()).map(|id| (&head, id));
-    let changed =
-        new.all.iter().filter(|(name, _)| is_kept(name)).chain(detached).filter(|(name, id)| old.get(name) != Some(id));
+    let changed = new
+        .all
+        .iter()
+        .filter(|(name, _)| is_kept(name))
+        .chain(detached)
+        .filter(|(name, id)| old.get(name) != Some(id))
+        .filter(|(name, id)| !name.starts_with(b"refs/stash") || !old.all.values().any(|known| known == *id));
     let is_branch = matches!(&new.head, Head::Branch(name) if name.starts_with(b"refs/heads/"));
     Claims {
         refs: changed

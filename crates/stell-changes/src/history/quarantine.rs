@@ -31,12 +31,18 @@ pub fn object_folders(workspace: &Workspace) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Returns a git that sees the checked objects.
+/// A git that sees the checked objects.
+pub fn checked(workspace: &Workspace) -> Git {
+    let repository = workspace.folder.join(REPOSITORY);
+    Git::in_scratch(workspace.snapshot.root(), &repository).borrowing_from(&object_folders(workspace))
+}
+
+/// Returns [`checked`] once the claims have passed.
 pub fn check(workspace: &Workspace, views: &Views, claims: &Claims) -> Result<Git> {
     let repository = workspace.folder.join(REPOSITORY);
     let (base, unchecked) = (views.snapshot.entry(b".git")?.view, repository.join("unchecked"));
     files::remove_tree(&repository)?;
-    let snapshot_objects = object_folders(workspace);
+    let checked = checked(workspace);
     for folder in ["refs", "objects/pack", "unchecked/pack"] {
         files::create_private_folder(&repository.join(folder))?;
     }
@@ -48,7 +54,7 @@ pub fn check(workspace: &Workspace, views: &Views, claims: &Claims) -> Result<Gi
     {
         fs::write(repository.join(name), content).at("write", repository.join(name))?;
     }
-    let checked = Git::in_scratch(workspace.snapshot.root(), &repository).borrowing_from(&snapshot_objects);
+
     let raw = checked.clone().with("GIT_OBJECT_DIRECTORY", &unchecked);
 
     for (name, object) in new_objects(&base, &views.run.entry(b".git")?.view)? {

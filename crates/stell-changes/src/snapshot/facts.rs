@@ -82,7 +82,10 @@ impl GitFacts {
                 config_files.push(expand(file.parent().unwrap_or(file), &setting.value));
             }
         }
-        let hooks = value("core.hookspath").map(|path| expand(&project.root, path));
+        let usual_hooks = project.git.as_ref().map(|git| git.common.join("hooks"));
+        let hooks =
+            value("core.hookspath").map(|path| expand(&project.root, path)).into_iter().chain(usual_hooks.clone());
+        let hooks: Vec<PathBuf> = hooks.collect();
         let in_project =
             config_files.iter().chain(&hooks).flat_map(|path| [Some(path.clone()), path.canonicalize().ok()]).flatten();
         facts.sensitive = in_project
@@ -101,7 +104,7 @@ impl GitFacts {
         facts.sha256 = value("extensions.objectformat").is_some_and(|format| format == "sha256");
 
         let mut watched = config_files;
-        watched.push(user_excludes);
+        watched.extend(usual_hooks.into_iter().chain([user_excludes]));
         if let Some(folders) = &project.git {
             let (exclude, alternates) =
                 (folders.common.join("info/exclude"), folders.common.join("objects/info/alternates"));

@@ -1,6 +1,9 @@
 //! What the newest snapshot holds, and how each entry looked on the host when it was taken.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    collections::BTreeSet,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use bstr::BString;
 use rustix::fs::Stat;
@@ -20,6 +23,8 @@ pub struct Manifest {
     pub facts: GitFacts,
     pub index: Option<Stamp>,
     pub entries: usize,
+    /// Links with sensitive names, and the hook folders of nested repositories. One that has gone does no harm here.
+    pub sensitive: BTreeSet<BString>,
     pub top: Folder,
 }
 
@@ -29,6 +34,7 @@ pub struct Folder {
     pub mode: u32,
     pub ignore_file: Option<Stamp>,
     pub is_ignored: bool,
+    pub is_repository: bool,
     /// Whether something in it is linked or hidden only because git does not track it.
     pub depends_on_index: bool,
     /// Sorted by name.

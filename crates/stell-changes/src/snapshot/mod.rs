@@ -7,6 +7,7 @@ mod facts;
 mod manifest;
 mod refresh;
 mod store;
+mod tracked;
 mod writer;
 mod zone;
 
@@ -21,6 +22,7 @@ use std::{
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 pub use store::Store;
+pub use zone::is_secret;
 
 use self::{
     facts::GitFacts,
@@ -89,6 +91,11 @@ impl Snapshot {
         self.store.as_ref()
     }
 
+    /// What the project's git settings make sensitive today, which may be more than when the snapshot was taken.
+    pub(crate) fn sensitive_now(&self) -> Vec<BString> {
+        GitFacts::gather(&Project::at(self.root()), now()).map(|facts| facts.sensitive).unwrap_or_default()
+    }
+
     pub(crate) fn layer_folders(&self) -> impl Iterator<Item = PathBuf> {
         self.layers.iter().map(|name| self.store().join(name))
     }
@@ -136,7 +143,7 @@ impl Store {
         if changed {
             stored::save(&path, &manifest, Survives::Kill)?;
         }
-        let Manifest { layers, unmountable, facts, top, .. } = manifest;
+        let Manifest { layers, unmountable, facts, top, sensitive, .. } = manifest;
         let snapshot = Snapshot {
             root: project.root.clone().into(),
             store: self.folder.clone().into(),
@@ -148,7 +155,7 @@ impl Store {
             sha256: facts.sha256,
             ignore_case: facts.ignore_case,
             excludes: facts.excludes,
-            sensitive: facts.sensitive,
+            sensitive: facts.sensitive.into_iter().chain(sensitive).collect(),
             git_config: facts.user_config,
             git_excludes: facts.user_excludes,
             borrowed: facts.borrowed,
@@ -182,7 +189,7 @@ impl Store {
         let refresh = Refresh::new(project, &manifest.facts, visibility, now, index_changed, progress);
         let is_first = manifest.layers.is_empty();
         if is_first {
-            progress.begin(refresh.index().len());
+            progress.begin(refresh.expected_files());
         }
         let top = &mut manifest.top;
         let mut run = || refresh.run(top, &writer, rules_changed);
@@ -196,6 +203,9 @@ impl Store {
         if writer.exists() {
             manifest.layers.insert(0, name.clone());
         }
+        manifest
+            .sensitive
+            .extend(refresh.sensitive.lock().into_iter().flat_map(|mut paths| std::mem::take(&mut *paths)));
         manifest.entries = refresh.entries.load(Relaxed);
         manifest.unmountable |= refresh.unmountable.load(Relaxed);
         Ok(Walk {

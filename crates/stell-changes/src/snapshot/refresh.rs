@@ -26,6 +26,7 @@ use super::{
     Progress, Visibility,
     facts::GitFacts,
     manifest::{Folder, Node, Stamp, digest_of},
+    tracked::Tracked,
     writer::Writer,
     zone::{self, Zone},
 };
@@ -36,6 +37,7 @@ use crate::{
     git::{Git, config, index::Index},
     ignore::{self, Rules},
     path,
+    sensitive::has_sensitive_name,
 };
 
 /// An ignored file outside the ignored folders is copied up to this size, so that it is pinned like a source.
@@ -48,7 +50,7 @@ pub struct Refresh<'a> {
     hidden: Rules<'a>,
     now: i128,
     index_changed: bool,
-    index: OnceLock<Index>,
+    tracked: Tracked,
     progress: &'a dyn Progress,
     pub entries: AtomicUsize,
     /// The manifest must be saved.
@@ -57,6 +59,7 @@ pub struct Refresh<'a> {
     pub disturbed: AtomicBool,
     pub unmountable: AtomicBool,
     pub unreadable: Mutex<Vec<BString>>,
+    pub sensitive: Mutex<Vec<BString>>,
 }
 
 /// A folder on the host, and what holds for everything in it.
@@ -68,6 +71,7 @@ struct Place<'a> {
     zone: Zone,
     rules: &'a Rules<'a>,
     rules_changed: bool,
+    tracked: &'a Tracked,
     is_ignored: bool,
     writer: &'a Writer<'a>,
 }
@@ -99,13 +103,14 @@ impl<'a> Refresh<'a> {
             hidden: Rules::top(&visibility.hide, false),
             now,
             index_changed,
-            index: OnceLock::new(),
+            tracked: Tracked::new(project, b"", facts.sha256),
             progress,
             entries: AtomicUsize::new(0),
             changed: AtomicBool::new(false),
             disturbed: AtomicBool::new(false),
             unmountable: AtomicBool::new(false),
             unreadable: Mutex::default(),
+            sensitive: Mutex::default(),
         }
     }
 
@@ -119,18 +124,15 @@ impl<'a> Refresh<'a> {
             zone: Zone::Tree,
             rules: &rules,
             rules_changed,
+            tracked: &self.tracked,
             is_ignored: false,
             writer,
         };
         self.folder(top, &place)
     }
 
-    /// Git reports a damaged index itself, inside the run as outside.
-    pub fn index(&self) -> &Index {
-        self.index.get_or_init(|| {
-            let index = self.project.git.as_ref().and_then(|git| Index::of_host(&git.own, self.facts.sha256).ok());
-            index.unwrap_or_else(|| Index::empty(self.facts.sha256))
-        })
+    pub fn expected_files(&self) -> usize {
+        self.tracked.len()
     }
 
     fn folder(&self, node: &mut Folder, place: &Place) -> Result<()> {
@@ -143,14 +145,28 @@ impl<'a> Refresh<'a> {
             rules_changed |= node.ignore_file != ignore_file.as_ref().map(Stamp::of);
             node.ignore_file = ignore_file.map(|stat| Stamp::settled(&stat, self.now));
         }
+        if must_list && place.zone == Zone::Tree && !place.is_ignored && !place.path.is_empty() {
+            let is_repository = files::stat(place.own, b".git").is_ok();
+            rules_changed |= std::mem::replace(&mut node.is_repository, is_repository) != is_repository;
+        }
+        // A submodule has rules and an index of its own.
+        let nested = node.is_repository.then(|| {
+            let project = Project::at(&self.project.on_host(place.path));
+            (
+                Rules::top(&self.facts.user_excludes, self.facts.ignore_case),
+                Tracked::new(&project, place.path, self.facts.sha256),
+            )
+        });
+        let (outer_rules, tracked) =
+            nested.as_ref().map_or((place.rules, place.tracked), |(rules, tracked)| (rules, tracked));
         let has_ignore_file = node.ignore_file.is_some();
         let rules =
-            place.rules.inside(place.path, || if has_ignore_file { read_ignore_file(place.own) } else { Vec::new() });
-        let place = &Place { rules: &rules, rules_changed, ..*place };
+            outer_rules.inside(place.path, || if has_ignore_file { read_ignore_file(place.own) } else { Vec::new() });
+        let place = &Place { rules: &rules, rules_changed, tracked, ..*place };
         must_list |= rules_changed
             || self.index_changed
                 && node.depends_on_index
-                && (!place.is_ignored || self.index().tracks_below(place.path));
+                && (!place.is_ignored || place.tracked.has_below(place.path));
 
         let stamp = Stamp::settled(&stat, self.now);
         if rules_changed || must_list && (node.stamp != stamp || place.zone != Zone::OwnRepository) {
@@ -262,6 +278,9 @@ impl<'a> Refresh<'a> {
             let link = files::stat(folder, name)
                 .and_then(|stat| Ok((stat, rustix::fs::readlinkat(folder, name, Vec::new())?)));
             let Some((stat, target)) = self.tolerate(&path, link)? else { return Ok(false) };
+            if !place.is_ignored && has_sensitive_name(&path) {
+                note(&self.sensitive, &path);
+            }
             place
                 .writer
                 .folder()
@@ -305,8 +324,20 @@ impl<'a> Refresh<'a> {
             arguments.extend([&"--file" as &dyn AsRef<OsStr>, &file]);
             // A config that git cannot read is of no use to the run either.
             let listing = Git::in_scratch(&self.project.root, "/dev/null".as_ref()).run(&arguments).unwrap_or_default();
+            let settings = config::parse(&listing);
+            let value = |key: &str| {
+                settings.iter().rev().find(|setting| setting.key == key).map(|setting| path::as_os(&setting.value))
+            };
+            let work_tree = self
+                .project
+                .root
+                .join(path::as_os(path::split(path).0))
+                .join(value("core.worktree").unwrap_or("..".as_ref()));
+            value("core.hookspath")
+                .and_then(|hooks| self.project.relative(&work_tree.join(hooks)))
+                .inspect(|hooks| note(&self.sensitive, hooks));
             return Ok(Some(config::for_repository(
-                &config::parse(&listing),
+                &settings,
                 &["core.bare", "core.worktree", "extensions.refstorage"],
             )));
         }
@@ -398,10 +429,10 @@ impl<'a> Refresh<'a> {
                 return Ok(None);
             }
             let is_secret =
-                zone::is_secret(name) && !self.visibility.show.iter().any(|shown| path::is_within(&path, shown));
+                zone::is_secret(&path) && !self.visibility.show.iter().any(|shown| path::is_within(&path, shown));
             if !is_folder && (is_secret || place.is_ignored || place.rules.ignore(&path, false)) {
                 *depends_on_index = true;
-                may_link = !self.index().tracks(&path);
+                may_link = !place.tracked.has(&path);
                 if may_link && is_secret {
                     return Ok(None);
                 }
@@ -438,9 +469,7 @@ impl<'a> Refresh<'a> {
     fn tolerate<T>(&self, path: &[u8], outcome: rustix::io::Result<T>) -> Result<Option<T>> {
         match outcome {
             Ok(value) => return Ok(Some(value)),
-            Err(Errno::ACCESS | Errno::PERM) => {
-                self.unreadable.lock().into_iter().for_each(|mut paths| paths.push(path.into()))
-            }
+            Err(Errno::ACCESS | Errno::PERM) => note(&self.unreadable, path),
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::INVAL | Errno::NXIO) => {
                 self.disturbed.store(true, Relaxed)
             }
@@ -448,6 +477,10 @@ impl<'a> Refresh<'a> {
         }
         Ok(None)
     }
+}
+
+fn note(paths: &Mutex<Vec<BString>>, path: &[u8]) {
+    paths.lock().into_iter().for_each(|mut paths| paths.push(path.into()));
 }
 
 /// Like git, this does not follow a link.

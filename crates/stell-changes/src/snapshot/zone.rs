@@ -28,9 +28,12 @@ pub fn is_common(name: &[u8]) -> bool {
     COMMON.iter().any(|common| common.as_bytes() == name)
 }
 
-/// Whether an untracked file of this name is taken to hold secrets.
-pub fn is_secret(name: &[u8]) -> bool {
-    is_env_file(name) || matches!(name, b".envrc" | b".npmrc" | b".pypirc" | b".netrc" | b".git-credentials")
+/// Whether an untracked file at `path` is taken to hold secrets.
+pub fn is_secret(path: &[u8]) -> bool {
+    let name = crate::path::split(path).1;
+    is_env_file(name)
+        || matches!(name, b".envrc" | b".npmrc" | b".pypirc" | b".netrc" | b".git-credentials")
+        || path.ends_with(b".claude/settings.local.json")
 }
 
 impl Zone {

@@ -44,6 +44,7 @@ pub fn visibility(places: &Places, project: &Project, policy: &Policy) -> Result
 
 impl Builder<'_> {
     pub(super) fn add_grants(&mut self, policy: &Policy) -> Result<()> {
+        let mut granted = Vec::new();
         for written in &policy.values.files.read {
             let path = absolute(self.places, self.project, written);
             if self.project.relative(&path).is_some() {
@@ -68,12 +69,14 @@ impl Builder<'_> {
                 )));
             }
             self.show(&real);
-            self.mask_sockets(real);
+            self.mask_sockets(real.clone());
+            granted.push(real);
         }
-        // Outside the project, `hide` can only matter inside something that is shown.
+        // Only inside a grant: hiding the system's files, such as a client's managed settings, could widen a run.
         for path in policy.values.files.hide.iter().filter(|written| written.starts_with(['~', '/'])) {
             let path = if path.starts_with('~') { absolute(self.places, self.project, path) } else { path.into() };
-            path.canonicalize().into_iter().for_each(|real| self.add(real, Mount::Mask));
+            let real = path.canonicalize().ok().filter(|real| granted.iter().any(|folder| real.starts_with(folder)));
+            real.into_iter().for_each(|real| self.add(real, Mount::Mask));
         }
         Ok(())
     }

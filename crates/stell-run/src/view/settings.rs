@@ -1,6 +1,6 @@
 //! The user's git and package-manager settings, as copies without credentials.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use bstr::ByteSlice;
 use stell_changes::{Snapshot, without_credentials};
@@ -8,7 +8,7 @@ use stell_sandbox::Mount;
 
 use super::Builder;
 
-const IN_HOME: [&str; 8] = [
+const IN_HOME: [&str; 10] = [
     ".npmrc",
     ".yarnrc",
     ".pip/pip.conf",
@@ -17,6 +17,8 @@ const IN_HOME: [&str; 8] = [
     ".cargo/config.toml",
     ".config/uv/uv.toml",
     ".bunfig.toml",
+    ".tool-versions",
+    ".m2/settings.xml",
 ];
 const IN_SYSTEM: [&str; 7] = [
     "/etc/environment",
@@ -37,6 +39,29 @@ fn is_dropped(key: &str) -> bool {
     key != "goproxy" && (key == "ca" || key == "ca[]" || DROPPED.iter().any(|word| key.contains(word)))
 }
 
+/// Some registries take the token as a part of the URL's path. No word, version or folder looks like one.
+pub fn has_token(text: &[u8]) -> bool {
+    let is_mixed = |run: &[u8]| run.iter().any(u8::is_ascii_digit) && run.iter().any(u8::is_ascii_alphabetic);
+    text.split(|byte| !byte.is_ascii_alphanumeric()).any(|run| run.len() >= 32 || run.len() >= 16 && is_mixed(run))
+}
+
+/// Maven's. Its credentials are all in `servers`, `proxies` and the `properties` of profiles.
+fn filtered_xml(text: &[u8]) -> Vec<u8> {
+    let cut = |text: Vec<u8>, (open, close): (&str, &str)| {
+        let mut parts = text.split_str(open);
+        let mut kept = parts.next().unwrap_or_default().to_vec();
+        for part in parts {
+            let rest =
+                part.split_once_str(close).map(|(_, rest)| rest).or_else(|| part.trim_start().strip_prefix(b"/>"));
+            kept.extend(rest.unwrap_or_default());
+        }
+        kept
+    };
+    let elements =
+        [("<!--", "-->"), ("<servers", "</servers>"), ("<proxies", "</proxies>"), ("<properties", "</properties>")];
+    without_credentials(&elements.into_iter().fold(text.to_vec(), cut))
+}
+
 /// For `key = value` files. Comments go, since people comment old tokens out.
 fn filtered_lines(text: &[u8]) -> Vec<u8> {
     let (mut kept, mut dropping) = (Vec::new(), false);
@@ -54,8 +79,10 @@ fn filtered_lines(text: &[u8]) -> Vec<u8> {
                 .find(|word| *word != b"export");
             dropping = is_dropped(&key.unwrap_or_default().to_str_lossy());
         }
-        if !dropping {
-            kept.extend([&without_credentials(line)[..], b"\n"].concat());
+        let comment = [" #", " ;", "\t#", "\t;"].iter().filter_map(|mark| line.find(mark)).min();
+        let line = without_credentials(&line[..comment.unwrap_or(line.len())]);
+        if !dropping && !has_token(&line) {
+            kept.extend([&line[..], b"\n"].concat());
         }
     }
     kept
@@ -65,6 +92,7 @@ fn filter_table(table: &mut toml::Table) {
     // A table such as `[source.my-proxy]` only names things; `KEY = { value = ... }` holds one.
     table.retain(|key, value| !is_dropped(key) || value.is_table() && value.get("value").is_none());
     table.iter_mut().for_each(|(_, value)| filter_value(value));
+    table.retain(|_, value| !value.as_str().is_some_and(|text| has_token(text.as_bytes())));
 }
 
 fn filter_value(value: &mut toml::Value) {
@@ -78,16 +106,33 @@ fn filter_value(value: &mut toml::Value) {
 
 /// A file that cannot be understood enters empty.
 pub fn filtered(name: &str, text: &[u8]) -> Vec<u8> {
+    // UTF-16 would slip every key past the filter.
+    if text.contains(&0) {
+        return Vec::new();
+    }
     if !name.ends_with(".toml") {
-        // UTF-16 would slip every key past the filter.
-        return if text.contains(&0) { Vec::new() } else { filtered_lines(text) };
+        return if name.ends_with(".xml") { filtered_xml(text) } else { filtered_lines(text) };
     }
     let mut table: toml::Table = toml::from_slice(text).unwrap_or_default();
+    // Cargo's variables can be anything, so only paths and numbers stay.
+    if let Some(variables) = table.get_mut("env").and_then(toml::Value::as_table_mut) {
+        let is_plain = |text: &str| text.starts_with('/') || text.len() < 4;
+        variables.retain(|_, value| {
+            value.get("relative").is_some() || value.get("value").unwrap_or(value).as_str().is_some_and(is_plain)
+        });
+    }
     filter_table(&mut table);
     table.to_string().into()
 }
 
 impl Builder<'_> {
+    /// For a settings file inside a folder that is shown.
+    pub(super) fn cover_settings(&mut self, file: &Path) {
+        if let Some(text) = fs::read(file).ok().filter(|text| !text.is_empty()) {
+            self.cover(file, filtered(&file.to_string_lossy(), &text));
+        }
+    }
+
     pub(super) fn add_settings(&mut self, snapshot: Option<&Snapshot>) {
         let home = self.places.home_inside();
         for name in IN_HOME {
@@ -95,11 +140,7 @@ impl Builder<'_> {
                 self.add(home.join(name), Mount::File(filtered(name, &text)));
             }
         }
-        for name in IN_SYSTEM {
-            if let Some(text) = fs::read(name).ok().filter(|text| !text.is_empty()) {
-                self.cover(name, filtered(name, &text));
-            }
-        }
+        IN_SYSTEM.iter().for_each(|file| self.cover_settings(file.as_ref()));
         // The system's git settings are among the user's.
         self.cover("/etc/gitconfig", "");
         let git_files = snapshot
@@ -122,12 +163,20 @@ mod tests {
                 ".npmrc",
                 "\u{feff}registry=https://u:SECRET@r.example/\r\n//r.example/:_authToken=SECRET\r\n; old=SECRET\r\n_AUTH = SECRET\r\n",
             ),
+            (
+                ".npmrc",
+                "registry=https://u:a/SECRET@r.example/?token=SECRET ; SECRET\n@a:registry=https://r.example/SECRET0123456789/a",
+            ),
+            (
+                "settings.xml",
+                "<url>https://r.example</url><!-- SECRET --><proxies/><servers>\n<password>SECRET</password></servers>",
+            ),
             (".yarnrc", "registry \"https://r.example\"\n\"//r.example/:_password\" \"SECRET\"\n"),
             ("pip.conf", "[global]\nextra-index-url =\n    https://SECRET@r.example/a?b=c\npassword:\n    SECRET\n"),
             ("env", "GOPROXY=https://u:SECRET@r.example\nexport MY_API_KEY=SECRET\n"),
             (
                 "config.toml",
-                "[registries.a]\nindex = 'https://u:SECRET@r.example'\ntoken = '''\nSECRET'''\n[env]\nA_KEY = 'SECRET'",
+                "[registries.a]\nindex = 'https://u:SECRET@r.example'\ntoken = '''\nSECRET'''\n[env]\nDB_PWD = 'SECRET'",
             ),
         ];
         for (name, text) in cases {

@@ -1,6 +1,6 @@
 //! The operating system's part of the view.
 
-use std::{env, fs, path::Path};
+use std::{env, fs, os::unix::fs::MetadataExt, path::Path};
 
 use bstr::ByteSlice;
 use stell_policy::Policy;
@@ -34,11 +34,10 @@ pub fn base(policy: &Policy) -> Vec<Step> {
         Ok(target) => Some((folder, Mount::Link(target))),
         Err(error) => (error.kind() == std::io::ErrorKind::InvalidInput).then_some((folder, Mount::ReadOnly)),
     };
-    // /opt is too large to search for what only root may read, so root's runs get its toolchains alone.
-    let host_folders = SYSTEM_FOLDERS.into_iter().chain((!Identity::current().started_by_root).then_some("/opt"));
     let size = policy.values.limits.disk.map(|size| size.0);
     let scratch = ["/dev/shm", "/tmp", "/var/tmp"].map(|folder| (folder, Mount::Scratch(size)));
-    let steps = host_folders
+    let steps = SYSTEM_FOLDERS
+        .into_iter()
         .filter_map(host_folder)
         .chain([("/proc", Mount::Processes), ("/dev", Mount::Devices)])
         .chain(scratch);
@@ -55,6 +54,12 @@ impl Builder<'_> {
         }
         self.add(CA_FILE, Mount::File(ca_bundle.into()));
         self.add_account(identity);
+        // What the user owns there may be private, and root owns all of it; of those, only toolchains enter.
+        for entry in fs::read_dir("/opt").into_iter().flatten().flatten().filter(|_| !identity.started_by_root) {
+            if entry.metadata().is_ok_and(|found| found.uid() != identity.uid) {
+                self.follow_and_show(&entry.path());
+            }
+        }
         if identity.started_by_root {
             let memory = may_write.then(|| self.places.state.join("system-files"));
             root_only::find(memory.as_deref()).into_iter().for_each(|path| self.add(path, Mount::Mask));

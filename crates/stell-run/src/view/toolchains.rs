@@ -4,8 +4,11 @@
 //! theirs. So a parent is shown whole only if it is plainly an installation, and otherwise only its library folders.
 
 use std::{
-    env, fs,
-    os::unix::fs::MetadataExt,
+    env,
+    ffi::OsStr,
+    fs,
+    io::Read,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -14,23 +17,32 @@ use stell_sandbox::Mount;
 use super::Builder;
 
 const SYSTEM_PROGRAMS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
-const LIBRARY_FOLDERS: [&str; 6] = ["lib", "lib64", "libexec", "include", "share", "Cellar"];
+/// What programs look for beside their `bin`. Most of the list is for Homebrew, conda, Ruby and virtual environments.
+const BESIDE_BIN: [&str; 12] = [
+    "lib",
+    "lib64",
+    "libexec",
+    "include",
+    "share",
+    "Cellar",
+    "go",
+    "pyvenv.cfg",
+    "gems",
+    "specifications",
+    "extensions",
+    "x86_64-conda-linux-gnu",
+];
 
-/// Each entry, if a parent has it, marks that parent as an installation: of a version manager, a virtual environment,
-/// conda, Go, a JDK, Maven, Volta or Flutter.
-const MARKERS: [(&str, &str); 8] = [
+/// Each entry, if a parent has it, marks that parent as an installation and nothing else: of a version manager, Go, a
+/// JDK, Maven, Volta or Flutter.
+const MARKERS: [(&str, &str); 6] = [
     ("shims", ""),
-    ("pyvenv.cfg", ""),
-    ("conda-meta", ""),
     ("pkg", "tool"),
     ("lib", "modules"),
     ("bin", "m2.conf"),
     ("tools", "image"),
     ("bin", "cache/dart-sdk"),
 ];
-
-/// What such installations may keep credentials in.
-const CREDENTIAL_FILES: [&str; 5] = [".condarc", "credentials", "credentials.toml", "etc/npmrc", "pip.conf"];
 
 impl Builder<'_> {
     pub(super) fn add_toolchains(&mut self, program: &Path) {
@@ -52,7 +64,11 @@ impl Builder<'_> {
             1 if program.is_relative() => folders.iter().map(|folder| folder.join(program)).find(|file| file.is_file()),
             _ => Some(self.places.current.join(program)),
         };
-        program.into_iter().for_each(|program| self.add_program(&program));
+        let interpreter = program.as_ref().and_then(|program| self.interpreter_of(program));
+        program.iter().chain(&interpreter).for_each(|program| self.add_program(program));
+        if Path::new("/usr/bin/rustup").exists() {
+            self.add_rustup("/usr/bin".as_ref());
+        }
         // A project's virtual environment links here, and links in the project are never followed.
         let uv_pythons = self.places.home.join(".local/share/uv/python");
         self.follow_and_show(&uv_pythons);
@@ -67,17 +83,15 @@ impl Builder<'_> {
         if let Some(parent) = folder.parent().filter(|parent| is_bin && !self.shows(parent)) {
             self.add_installation(parent);
         }
-        if folder.join("rustup").exists() {
-            self.add_rustup(folder);
-        }
-        let links = fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-        for link in links.map(|entry| entry.path()).collect::<Vec<_>>() {
-            if fs::read_link(&link).is_ok_and(|target| target.components().count() > 1) {
-                self.add_program(&link);
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let (name, is_link) = (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+            if name == "rustup" {
+                self.add_rustup(folder);
+            } else if name == ".git" || stell_changes::is_secret(name.as_encoded_bytes()) {
+                self.add(entry.path(), Mount::Mask);
+            }
+            if is_link && fs::read_link(entry.path()).is_ok_and(|target| target.components().count() > 1) {
+                self.add_program(&entry.path());
             }
         }
     }
@@ -87,32 +101,42 @@ impl Builder<'_> {
         if self.places.objection_to(parent).is_some() && !is_local {
             return;
         }
-        let names: Vec<_> =
-            fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
-        let has = |name: &str| names.iter().any(|known| known == name);
-        let is_installation = MARKERS
-            .iter()
-            .any(|(name, below)| has(name) && (below.is_empty() || parent.join(name).join(below).exists()));
-        if is_installation && self.show(parent) {
-            for file in CREDENTIAL_FILES.iter().filter(|file| has(file.split('/').next().unwrap_or(file))) {
-                self.cover(parent.join(file), "");
-            }
-            return;
+        let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+        // A link there could lead anywhere, and an agent that once worked in that folder may have left it.
+        let (links, plain): (Vec<_>, Vec<_>) =
+            entries.partition(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        let has = |name: &str| plain.iter().any(|entry| entry.file_name() == name);
+        if MARKERS.iter().any(|(name, below)| has(name) && parent.join(name).join(below).exists()) && self.show(parent)
+        {
+            return self.cover_settings(&parent.join("conf/settings.xml"));
         }
         // ~/.local/share holds every application's data.
-        let folders = LIBRARY_FOLDERS
-            .into_iter()
-            .chain(has("Cellar").then_some("opt"))
-            .filter(|name| has(name) && !(is_local && *name == "share"));
-        for folder in folders.map(|name| parent.join(name)).collect::<Vec<_>>() {
-            self.follow_and_show(&folder);
+        let names =
+            BESIDE_BIN.into_iter().chain(has("Cellar").then_some("opt")).filter(|name| !(is_local && *name == "share"));
+        for (name, path) in names.map(|name| (name, parent.join(name))) {
+            let stays_inside =
+                || path.canonicalize().is_ok_and(|real| BESIDE_BIN.iter().any(|name| real == parent.join(name)));
+            if has(name) || links.iter().any(|link| link.file_name() == name) && stays_inside() {
+                self.follow_and_show(&path);
+            }
         }
     }
 
-    fn follow_and_show(&mut self, path: &Path) {
+    pub(super) fn follow_and_show(&mut self, path: &Path) {
         if let Some(real) = self.follow(path) {
             self.show(&real);
         }
+    }
+
+    /// The absolute path in a script's `#!` line, unless the script is the project's.
+    fn interpreter_of(&self, script: &Path) -> Option<PathBuf> {
+        let is_outside = |path: &Path| !path.starts_with(&self.project.root);
+        let real =
+            script.canonicalize().ok().filter(|real| real.is_file() && is_outside(script) && is_outside(real))?;
+        let mut start = [0; 256];
+        let length = fs::File::open(real).and_then(|mut file| file.read(&mut start)).ok()?;
+        let word = start[..length].strip_prefix(b"#!")?.split(u8::is_ascii_whitespace).find(|word| !word.is_empty())?;
+        Some(PathBuf::from(OsStr::from_bytes(word))).filter(|path| path.is_absolute())
     }
 
     fn add_rustup(&mut self, bin: &Path) {
@@ -126,7 +150,12 @@ impl Builder<'_> {
             self.view.variables.push(("RUSTUP_HOME", home.into()));
         }
         // Container images keep CARGO_HOME below /usr/local, where all of it is shown.
-        self.add(bin.with_file_name("credentials.toml"), Mount::Mask);
+        if bin.parent().is_some_and(|cargo_home| self.shows(cargo_home)) {
+            for name in ["credentials", "credentials.toml"] {
+                self.add(bin.with_file_name(name), Mount::Mask);
+            }
+            self.cover_settings(&bin.with_file_name("config.toml"));
+        }
     }
 
     fn add_program(&mut self, path: &Path) {
@@ -137,7 +166,17 @@ impl Builder<'_> {
         match (outermost_node_modules(&real), real.parent()) {
             (Some(packages), _) => _ = self.show(packages),
             (None, Some(folder)) if folder.ends_with("bin") => self.add_program_folder(folder, false),
-            _ => _ = self.show(&real),
+            (None, folder) => {
+                self.show(&real);
+                // Zig and others keep their library beside the program.
+                let library =
+                    folder.filter(|folder| self.places.objection_to(folder).is_none()).map(|folder| folder.join("lib"));
+                if let Some(library) =
+                    library.filter(|library| library.symlink_metadata().is_ok_and(|found| found.is_dir()))
+                {
+                    self.show(&library);
+                }
+            }
         }
     }
 }

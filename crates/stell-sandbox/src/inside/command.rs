@@ -12,7 +12,8 @@ use std::{
 
 use rustix::{
     process::{self, Pid, Resource, Rlimit, Signal},
-    termios::tcsetpgrp,
+    stdio::stdin,
+    termios::{isatty, tcsetpgrp},
     thread::{self, CpuSet},
 };
 
@@ -22,7 +23,6 @@ use crate::{
     channel::{Channel, Report},
     failure::During,
     sys,
-    terminal::user_terminal,
 };
 
 /// Returns once the program is running, with its seccomp listener if `watch_renames`.
@@ -48,9 +48,9 @@ pub fn start(plan: &Plan, watch_renames: bool) -> Result<(Pid, Option<OwnedFd>),
 
 fn confine(plan: &Plan, watch_renames: bool, init: &Channel) -> Result<(), Failure> {
     process::setpgid(None, None).during(Layer::Command, "start a process group")?;
-    if let Some(terminal) = user_terminal() {
+    if isatty(stdin()) {
         sys::block_only(&[Signal::TTOU]);
-        tcsetpgrp(terminal, process::getpid()).during(Layer::Terminal, "move to the foreground")?;
+        tcsetpgrp(stdin(), process::getpid()).during(Layer::Terminal, "move to the foreground")?;
     }
     sys::block_only(&[]);
     let folder = &plan.working_folder;
@@ -128,7 +128,9 @@ fn execute(plan: &Plan) -> Failure {
     };
     let error = Command::new(program).args(arguments).env_clear().envs(plan.environment.iter().cloned()).exec();
     let hint = match error.kind() {
-        ErrorKind::NotFound => "; if it is installed outside the folders that a run sees, add its folder with --read",
+        ErrorKind::NotFound => {
+            "; if it, or the interpreter that it names, is outside the folders that a run sees, add its folder with --read"
+        }
         _ => "",
     };
     Failure::new(Layer::Command, format!("run `{}`", program.display()), format!("{error}{hint}"))

@@ -6,11 +6,13 @@ mod landlock;
 mod mounts;
 mod network;
 mod renames;
+mod streams;
 
 use std::{
     fs::{self, File},
     io,
     os::fd::{AsFd, OwnedFd},
+    time::Instant,
 };
 
 use rustix::{
@@ -24,7 +26,7 @@ use rustix::{
 };
 
 pub(crate) use self::landlock::landlock_version;
-use self::{mounts::Root, renames::Renames};
+use self::{mounts::Root, renames::Renames, streams::Streams};
 use crate::{
     Failure, Identity, Layer, Plan, PrivateCopy, Step,
     channel::{Channel, Order, Report},
@@ -47,21 +49,25 @@ impl Mapping {
 }
 
 pub(crate) fn init(host: &Channel, mapping: &Mapping) -> i32 {
-    let report = run(host, mapping).map_or_else(Report::Failed, Report::Exited);
-    sys::kill_all_others();
+    let mut streams = Streams::default();
+    let report = run(host, mapping, &mut streams).unwrap_or_else(Report::Failed);
+    sys::signal_all_others(Signal::KILL);
     while !matches!(process::wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
     // Whoever reads the run's output must not wait for the kernel to take the namespaces apart.
     sys::close_standard_streams();
+    streams.finish();
     i32::from(host.send(&report, &[]).is_err())
 }
 
-fn run(host: &Channel, mapping: &Mapping) -> Result<i32, Failure> {
+fn run(host: &Channel, mapping: &Mapping, streams: &mut Streams) -> Result<Report, Failure> {
     enter_namespaces(host, mapping)?;
     let dns = network::raise()?;
     let can_listen = filter::listener_is_free();
     tell(host, &Report::Entered)?;
 
     let mut root = Root::new(mapping.identity).during(Layer::Namespaces, "mount a new root")?;
+    *streams =
+        Streams::shield(mapping.identity.uid).during(Layer::Mounts, "shield the files behind the standard streams")?;
     let early: Vec<Step> = hear(host)?;
     root.apply_all(&early)?;
 
@@ -84,18 +90,20 @@ fn run(host: &Channel, mapping: &Mapping) -> Result<i32, Failure> {
     host.send(&Report::Prepared { has_terminal }, &handed_over.iter().map(AsFd::as_fd).collect::<Vec<_>>())
         .during(Layer::Network, "hand over the listeners")?;
     drop(handed_over);
-    let Order::Start = hear(host)? else { return Err(out_of_turn()) };
+    let Order::Start(time_left) = hear(host)? else { return Err(out_of_turn()) };
 
     sys::restore_default_action(Signal::CHILD);
     let children = Signals::catch(&[Signal::CHILD]).during(Layer::Command, "watch the command")?;
     let (command, listener) = command::start(&plan, renames.is_some())?;
-    serve(host, command, &children, renames.zip(listener), has_terminal)
+    streams.pump().during(Layer::Command, "pass on the output")?;
+    let deadline = time_left.map(|time| Instant::now() + time);
+    serve(host, command, &children, renames.zip(listener), deadline)
 }
 
 fn enter_namespaces(host: &Channel, mapping: &Mapping) -> Result<(), Failure> {
     let layer = Layer::Namespaces;
     process::set_parent_process_death_signal(Some(Signal::KILL)).during(layer, "tie the sandbox to stell")?;
-    sys::wipe_environment();
+    sys::wipe_arguments_and_environment();
     sys::close_all_but(host.as_fd()).during(layer, "close inherited descriptors")?;
     process::setsid().during(layer, "leave the user's session")?;
     let Mapping { identity, host_uid, host_gid } = mapping;
@@ -142,8 +150,9 @@ fn own_terminal(interactive: bool) -> io::Result<Option<OwnedFd>> {
         settings.output_modes -= OutputModes::OPOST;
     }
     termios::tcsetattr(&own, OptionalActions::Now, &settings)?;
-    process::ioctl_tiocsctty(&own)?;
+    // Keys come only through standard input. Without it, opening /dev/tty should fail, not wait for ever.
     if termios::isatty(stdio::stdin()) {
+        process::ioctl_tiocsctty(&own)?;
         stdio::dup2_stdin(&own)?;
     }
     if termios::isatty(stdio::stdout()) {
@@ -173,13 +182,19 @@ fn serve(
     command: Pid,
     children: &Signals,
     mut renames: Option<(Renames, OwnedFd)>,
-    has_terminal: bool,
-) -> Result<i32, Failure> {
+    deadline: Option<Instant>,
+) -> Result<Report, Failure> {
+    let (killed, has_terminal) = (Report::Signalled(libc::SIGKILL), user_terminal().is_some());
     loop {
         let sources =
             [host.as_fd(), children.as_fd()].into_iter().chain(renames.as_ref().map(|(_, listener)| listener.as_fd()));
         let mut watched: Vec<PollFd> = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
-        rustix::io::retry_on_intr(|| poll(&mut watched, None)).during(Layer::Command, "wait for the command")?;
+        let left = deadline.and_then(|deadline| deadline.saturating_duration_since(Instant::now()).try_into().ok());
+        rustix::io::retry_on_intr(|| poll(&mut watched, left.as_ref()))
+            .during(Layer::Command, "wait for the command")?;
+        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Ok(killed);
+        }
         let ready: Vec<PollFlags> = watched.iter().map(PollFd::revents).collect();
 
         match (&renames, ready.get(2)) {
@@ -190,20 +205,28 @@ fn serve(
         if !ready[1].is_empty() {
             children.next();
             while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
-                let ended = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-                match ended {
-                    Some(status) if pid == command => return Ok(status),
-                    None if pid == command && has_terminal => tell(host, &Report::Suspended)?,
+                match (status.exit_status(), status.terminating_signal()) {
+                    _ if pid != command => {}
+                    (Some(status), _) => return Ok(Report::Exited(status)),
+                    (_, Some(signal)) => return Ok(Report::Signalled(signal)),
+                    _ if has_terminal => {
+                        // stell is about to stop, and nothing may go on while it cannot watch.
+                        sys::signal_all_others(Signal::STOP);
+                        tell(host, &Report::Suspended)?;
+                    }
                     _ => {}
                 }
             }
         }
         if !ready[0].is_empty() {
-            let Order::Signal(number) = hear(host)? else { return Ok(128 + libc::SIGKILL) };
-            if let Some(signal) = Signal::from_named_raw(number) {
+            let Order::Signal(number) = hear(host)? else { return Ok(killed) };
+            match Signal::from_named_raw(number) {
+                Some(signal @ (Signal::STOP | Signal::CONT)) => sys::signal_all_others(signal),
                 // The command may have left the group that it was given.
-                let _ =
-                    process::kill_process_group(command, signal).or_else(|_| process::kill_process(command, signal));
+                Some(signal) => {
+                    _ = process::kill_process_group(command, signal).or_else(|_| process::kill_process(command, signal))
+                }
+                None => {}
             }
         }
     }

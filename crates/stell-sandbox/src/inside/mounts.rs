@@ -71,6 +71,10 @@ pub fn writable(folder: &Path) -> io::Result<OwnedFd> {
     clone_tree(CWD, folder, HARMLESS)
 }
 
+pub fn device(path: &Path) -> io::Result<OwnedFd> {
+    clone_tree(CWD, path, DEVICE)
+}
+
 pub fn overlay(layers: &[OsString], upper: &OsStr, work: &OsStr) -> io::Result<OwnedFd> {
     // Descriptors keep the options short, and free of the `:` and `,` that a path may hold.
     let open = |folder: &OsStr| fs::open(folder, FOLDER, Mode::empty());
@@ -191,8 +195,11 @@ impl Root {
     }
 
     fn write(&mut self, at: &Path, content: &[u8]) -> io::Result<()> {
-        let (parent, name) = self.vacate(at)?;
-        write_new(&parent, name, content)
+        match self.vacate(at) {
+            // A continued run may have put a folder there, and can keep it.
+            Err(error) if error.kind() == io::ErrorKind::IsADirectory => Ok(()),
+            vacated => vacated.and_then(|(parent, name)| write_new(&parent, name, content)),
+        }
     }
 
     fn cover(&mut self, at: &Path, content: &[u8]) -> io::Result<()> {
@@ -233,7 +240,7 @@ impl Root {
 
     fn devices(&mut self, at: &Path) -> io::Result<()> {
         for name in DEVICES {
-            self.mount(clone_tree(CWD, &Path::new("/dev").join(name), DEVICE), &at.join(name))?;
+            self.mount(device(&Path::new("/dev").join(name)), &at.join(name))?;
         }
         for (name, target) in DEVICE_LINKS {
             self.link(&at.join(name), target.as_ref())?;

@@ -54,6 +54,13 @@ impl Renames {
             return Ok(());
         }
         let to = path_in_caller(call.pid, to)?;
+        // Rebuilding strands whoever works in the folder, so it is not done for a rename that will fail anyway.
+        let is_in_the_way = to
+            .symlink_metadata()
+            .is_ok_and(|found| !found.is_dir() || to.read_dir().is_ok_and(|mut entries| entries.next().is_some()));
+        if is_in_the_way && !exchanges {
+            return Ok(());
+        }
         let (from, to) = (self.entry_in_project(&from)?, self.entry_in_project(&to)?);
         for (parent, name) in [Some(from), exchanges.then_some(to)].into_iter().flatten() {
             relocate(parent.as_fd(), &name, parent.as_fd(), INTERIM_NAME)?;

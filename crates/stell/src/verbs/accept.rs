@@ -90,17 +90,23 @@ fn describe(id: &str, accepted: &Accepted, left: Option<&Changes>, way_to_top: &
             format!("commits parked under {}", names(&parked.refs))
         };
         lines.push(format!("  {place}: {}", visible(&parked.reason)));
+        if let Some(first) =
+            parked.refs.first().filter(|_| !accepted.applied.is_empty() && accepted.held_back.is_empty())
+        {
+            lines.push(format!("  their files are in your folder, uncommitted; to merge the commits instead: git stash -u; git merge {}", text::shell_word(first)));
+        }
     }
-    if let Some(first) = accepted.held_back.first() {
+    if !accepted.held_back.is_empty() {
+        let (shown, more) = accepted.held_back.split_at(accepted.held_back.len().min(20));
         lines.push("  left out as sensitive, because they can make the host run code or steer an agent:".into());
-        lines.extend(accepted.held_back.iter().take(20).map(|path| format!("    {}", visible(path))));
-        lines
-            .extend((accepted.held_back.len() > 20).then(|| format!("    and {} more", accepted.held_back.len() - 20)));
-        let path =
-            text::shell_word([if first.starts_with(b"-") { "./" } else { way_to_top }.as_bytes(), first].concat());
-        lines.push(format!(
-            "  read each in `stell diff {id}`, then name it, as in: stell accept {id} --sensitive {path}"
-        ));
+        lines.extend(shown.iter().map(|path| format!("    {}", visible(path))));
+        lines.extend((!more.is_empty()).then(|| format!("    and {} more", more.len())));
+        let option = |path: &BString| {
+            let front = if way_to_top.is_empty() && path.starts_with(b"-") { "./" } else { way_to_top };
+            format!(" --sensitive {}", text::shell_word([front.as_bytes(), path].concat()))
+        };
+        let options: String = shown.iter().take(4).map(option).collect();
+        lines.push(format!("  read each in `stell diff {id}`, then name it, as in: stell accept {id}{options}"));
     }
     if let Some(left) = left {
         lines.extend(

@@ -51,6 +51,14 @@ pub fn execute(arguments: Arguments, output: &mut Output) -> Outcome {
     } else {
         write_overview(output, changes, "# ")?;
         changes.listed().try_for_each(|change| patch::write(output, change))?;
+        for unseen in changes.unseen()? {
+            let place = unseen.place.map_or("the index".into(), visible);
+            output.styled(
+                Style::Yellow,
+                format!("# {place} holds another version of this file than the run's folder does:"),
+            )?;
+            patch::write(output, &changes.difference(&unseen)?)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -62,6 +70,9 @@ fn write_overview(output: &mut Output, changes: &Changes, prefix: &str) -> io::R
             Style::Yellow,
             format!("{prefix}commit {id} {} ({})", visible(&commit.subject), visible(&commit.author)),
         )?;
+        if !commit.paths.is_empty() {
+            output.line(format!("{prefix}  {}", crate::text::some_of(commit.paths.iter().map(visible), 12)))?;
+        }
     }
     [summary::totals(changes)]
         .into_iter()

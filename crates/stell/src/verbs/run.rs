@@ -60,6 +60,7 @@ pub fn execute(arguments: Arguments, output: &mut Output) -> Outcome {
         Ok(lines) => say(lines.join("\n  ")),
         Err(error) => say(visible(error.to_string())),
     }
+    ended.interrupt.inspect(|interrupt| interrupt.pass_on());
     Ok(ExitCode::from(ended.exit_code as u8))
 }
 

@@ -115,3 +115,19 @@ fn a_slow_first_snapshot_shows_a_bar() {
     terminal.wait_for("first snapshot");
     assert!(!terminal.wait_for("exited with 0").contains("first snapshot"));
 }
+
+#[test]
+fn control_keys_reach_the_script_that_started_the_run() {
+    let terminal = terminal();
+    terminal.0.write("loop", "for n in 1 2; do stell run -q -- sh -c \"echo round$n; exec sleep 1000\"; done");
+    terminal.enter("bash loop");
+    terminal.wait_for("round1");
+    terminal.press("C-z");
+    terminal.wait_for("Stopped");
+    terminal.enter("fg");
+    terminal.0.sh("until stty -a -F $(tmux display -p '#{pane_tty}') | grep -q -- -isig; do sleep 0.05; done");
+    terminal.press("C-c");
+    terminal.0.sh("until stell runs | grep -q 130; do sleep 0.05; done; sleep 0.2");
+    terminal.enter("echo prompt$((1 + 1))");
+    assert!(!terminal.wait_for("prompt2").contains("round2"));
+}

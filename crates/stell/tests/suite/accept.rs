@@ -118,7 +118,7 @@ fn a_link_to_a_host_file_comes_over_as_a_link_and_shows_none_of_it() {
     world.write("~/private/key", "secret");
     world.run("ln -s ~/private/key key; rm -r src; ln -s ~/private src");
     assert!(!world.sh("stell diff").contains("secret"));
-    world.sh("stell accept; test -L key -a -L src; stell undo; test -f src/main.c; test \"$(ls ~/private)\" = key");
+    world.sh("stell accept --sensitive .; test -L key -a -L src; stell undo; test -f src/main.c; test \"$(ls ~/private)\" = key");
 }
 
 #[test]

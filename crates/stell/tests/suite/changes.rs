@@ -155,3 +155,8 @@ fn folders_nested_without_end_do_not_block_the_rest() {
         .says(0, &["cannot be reviewed"]);
     world.sh("stell accept --only README; grep -q x README; stell reject; stell gc --all; test -z \"$(ls ~/.local/state/stell/runs)\"");
 }
+
+#[test]
+fn a_file_moved_into_an_ignored_folder_arrives_there() {
+    comes_over("true", "mkdir build; mv lines build/", "renamed build/lines");
+}

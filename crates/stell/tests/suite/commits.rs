@@ -187,3 +187,80 @@ fn commits_come_over_in_every_layout_of_repository() {
         assert_eq!(world().sh(&script), "agent", "{layout}");
     }
 }
+
+#[test]
+fn the_diff_shows_what_only_a_branch_or_the_index_holds() {
+    let world = world();
+    world.run("git switch -qc side; echo on-side >> README; git commit -qam side; git switch -q main; echo staged > lines; git add lines; echo plain > lines");
+    world
+        .try_sh("stell diff")
+        .says(0, &["# side holds another version", "+on-side", "# the index holds", "+staged", "+plain"]);
+    world.sh("stell reject");
+    world.run(COMMIT);
+    assert_eq!(world.sh("stell diff | grep -c '^diff'"), "1");
+}
+
+#[test]
+fn commits_are_parked_where_moving_the_branch_would_mislead_git() {
+    let conflict = "git switch -qc other; echo o > README; git commit -qam o; git switch -q main; echo m > README; git commit -qam m";
+    let cases = [
+        (
+            "true",
+            "sed -i 9d lines; git commit -qam agent",
+            "sed -i 1d lines; git add lines",
+            "you have staged another version of lines",
+        ),
+        (
+            &format!("{conflict}; not git merge other"),
+            "echo both > README; git commit -qam merged",
+            "true",
+            "you are in the middle of a merge",
+        ),
+        (conflict, "not git merge other; echo both > README; git add README", "true", "the run stopped in the middle"),
+        ("true", COMMIT, "git switch -qc mine", "began on main, and you have moved to mine"),
+    ];
+    for (before, agent, user, reason) in cases {
+        let world = world();
+        world.sh(before);
+        world.run(agent);
+        let repository = || world.sh("git rev-parse HEAD; git ls-files --stage");
+        world.sh(user);
+        let before = repository();
+        world.try_sh("stell accept").says(0, &[reason]);
+        assert_eq!(repository(), before);
+    }
+}
+
+#[test]
+fn undo_refuses_on_another_branch() {
+    let world = world();
+    world.run(&format!("git switch -qc side; {COMMIT}; git switch -q main"));
+    world.try_sh("stell accept; git switch -q side; stell undo").says(1, &["switch back"]);
+    world.try_sh("git switch -q main; git worktree add -q ../other side; stell undo").says(1, &["another worktree"]);
+    assert_eq!(world.sh("git worktree remove ../other; stell undo > /dev/null; git branch"), "* main");
+}
+
+#[test]
+fn every_new_stash_is_parked_and_none_of_the_users() {
+    let world = world();
+    world.sh("echo old >> README; git stash -q; echo user >> README");
+    world.run("git stash -q; echo agent >> README; git stash -q");
+    let stashes = world.sh("stell accept > /dev/null; for ref in $(git for-each-ref --format='%(refname)' refs/stell); do git show $ref:README | tail -1; done");
+    assert_eq!(stashes, "agent\nuser");
+}
+
+#[test]
+fn a_submodule_has_its_own_ignore_rules_and_its_commits_hold_back_the_pointer() {
+    let world = world();
+    world.sh("git init -q ../lib; cd ../lib; mkdir build; echo rules > build/rules; echo a=b > .npmrc; git add .; git commit -qm lib
+        cd ../project; git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm lib");
+    assert_eq!(
+        world.run(
+            "git status --short; echo x >> lib/build/rules; git -C lib commit -qam inner; git commit -qam pointer"
+        ),
+        ""
+    );
+    assert_eq!(world.changes(), "modified lib/build/rules");
+    world.try_sh("stell accept").says(0, &["inside a submodule"]);
+    assert_eq!(world.sh("git log -1 --format=%s; tail -1 lib/build/rules"), "lib\nx");
+}

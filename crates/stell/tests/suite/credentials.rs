@@ -128,3 +128,25 @@ fn each_run_has_its_own_authority() {
     let world = world();
     assert_ne!(world.run("cat $SSL_CERT_FILE"), world.run("cat $SSL_CERT_FILE"));
 }
+
+#[test]
+fn a_secret_in_the_command_becomes_its_placeholder() {
+    let origin = Origin::start();
+    let world = with_credential(&origin, SECRET);
+    let inside = world.sh(r#"stell run -- sh -c 'echo "$0"; cat /proc/1/cmdline; curl -sS -H "$0" https://api.example.com' "Authorization: Bearer $KEY""#);
+    assert!(inside.ends_with("hello") && !inside.contains("made-up"));
+    assert_eq!(origin.take()[0].header("authorization"), format!("Bearer {SECRET}"));
+}
+
+#[test]
+fn one_secret_can_be_bound_twice() {
+    let origin = Origin::start();
+    let world = with_credential(&origin, SECRET);
+    world.write("~/more.toml", "[[credential]]\nenv = 'KEY'\nhosts = ['other.example.com']\nheader = 'X-Key'");
+    world.try_run("--policy ~/more.toml", &format!("curl -sSf -r 0-9 {BEARER} https://api.example.com; curl -sSf -H \"X-Key: $KEY\" https://other.example.com")).succeeds();
+    let seen = origin.take();
+    assert_eq!(
+        (seen[0].header("authorization"), seen[0].header("range"), seen[1].header("x-key")),
+        (&*format!("Bearer {SECRET}"), "", SECRET)
+    );
+}

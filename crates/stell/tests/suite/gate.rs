@@ -216,3 +216,13 @@ fn what_is_not_http_does_not_pass_a_web_port() {
         .says(0, &["HTTP and HTTPS only", "not valid HTTP"]);
     assert!(origin.take().is_empty());
 }
+
+#[test]
+fn a_client_that_waits_before_it_speaks_is_checked_all_the_same() {
+    let origin = Origin::start();
+    let script = r"exec 3<> /dev/tcp/api.example.com/8443; sleep 0.3; env printf 'GET / HTTP/1.0\r\nHost: other.example.com\r\n\r\n' >&3; cat <&3";
+    assert!(
+        behind(&origin, "allow = ['api.example.com:8443']").run(script).contains("gate.name")
+            && origin.take().is_empty()
+    );
+}

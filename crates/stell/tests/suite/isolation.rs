@@ -140,7 +140,7 @@ fn links_that_an_agent_left_in_the_project_show_nothing_to_a_later_run() {
     world.write("~/private/bin/key", "secret");
     world.sh("chmod +x ~/private/bin/key");
     world.run("mkdir bin; ln -s ~/private/bin/key bin/tool; ln -s ~/private notes; ln -s ~/private/bin more");
-    world.sh("stell accept; grep -q secret bin/tool");
+    world.sh("stell accept --sensitive .; grep -q secret bin/tool");
     world.prepend_path(&world.project.join("bin"));
     world.prepend_path(&world.project.join("more"));
     world.policy("files.read = ['notes']");
@@ -205,4 +205,37 @@ fn without_user_namespaces_nothing_runs_and_the_error_has_an_apparmor_profile() 
 #[test]
 fn layers_are_probed_without_sysfs() {
     assert_eq!(world().sh("unshare -Urm sh -c 'mount -t tmpfs none /sys; stell run -- echo ran'"), "ran");
+}
+
+#[test]
+fn the_files_behind_the_streams_keep_their_modes_order_and_position() {
+    let world = world();
+    world.sh("cd; seq 3 > input; : > log; mkfifo pipe; chmod 644 input log pipe");
+    world.sh("stell run -q -- sh -c 'chmod 4777 /dev/stdin /dev/stdout; true' < ~/input >> ~/log 2> /dev/null; stell run -q -- sh -c 'chmod 777 /dev/stdin; true' <> ~/pipe");
+    assert_eq!(world.sh("cd; stat -c %a input log pipe"), "644\n644\n644");
+    world.sh("{ stell run -q -- sh -c 'read a; echo $a; echo e >&2; echo o'; cat; } < ~/input >> ~/log 2>&1");
+    assert_eq!(world.sh("cat ~/log"), "1\ne\no\n2\n3");
+}
+
+#[test]
+fn folders_on_path_show_no_secrets_beside_their_programs() {
+    let mut world = world();
+    for file in ["~/scripts/.env", "~/scripts/.git/config", "~/app/.env", "~/private/key"] {
+        world.write(file, "secret");
+    }
+    world.write("~/maven/conf/settings.xml", "<settings><servers>secret</servers></settings>");
+    world.sh("cd; mkdir -p app/bin maven/bin dot/bin; touch app/pyvenv.cfg maven/bin/m2.conf scripts/tool; ln -s ../private dot/share");
+    for folder in ["scripts", "app/bin", "maven/bin", "dot/bin"] {
+        world.prepend_path(&world.home.join(folder));
+    }
+    world.run("cd; not grep -Rs secret .; test -e scripts/tool -a -e app/pyvenv.cfg; grep -q settings maven/conf/settings.xml");
+}
+
+#[test]
+fn a_scripts_interpreter_is_found_off_path() {
+    let mut world = world();
+    world.write("~/bin/script", &format!("#!{}/env/bin/shell\necho ran", world.home.display()));
+    world.sh("chmod +x ~/bin/script; mkdir -p ~/env/bin; cp /bin/sh ~/env/bin/shell");
+    world.prepend_path(&world.home.join("bin"));
+    assert_eq!(world.sh("stell run -- script"), "ran");
 }

@@ -140,3 +140,19 @@ fn state_is_private() {
         world.sh("cd ~/.local/state/stell; find . -maxdepth 3 ! -name upper ! -path './snapshots/*/*' -perm /077");
     assert_eq!(open, "");
 }
+
+#[test]
+fn gc_keeps_a_run_that_wrote_only_ignored_files() {
+    let world = world();
+    world.run("echo report > out.log");
+    world.sh("sleep 0.01; stell gc --older-than 1ms; stell accept --only out.log; test -e out.log");
+}
+
+#[test]
+fn a_timeout_holds_while_stell_is_stopped() {
+    let world = world();
+    let live = world.start("--timeout 1", "sleep 1000 &", "true");
+    let init = format!("/proc/$(tr -d ' ' < /proc/{0}/task/{0}/children)", live.pid());
+    world.sh(&format!("kill -STOP {0}; init={init}; timeout 60 sh -c \"until grep -q zombie $init/status; do sleep 0.1; done\"; kill -CONT {0}", live.pid()));
+    live.wait().says(124, &[]);
+}

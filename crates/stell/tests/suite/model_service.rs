@@ -78,3 +78,12 @@ fn a_base_url_moves_the_service_and_the_key_with_it() {
         assert_eq!(origin.take()[0].header("x-api-key") == KEY, gets_key);
     }
 }
+
+#[test]
+fn a_gateway_serves_only_inference_whatever_the_command() {
+    let origin = Origin::start();
+    let mut world = with_client(&origin, "");
+    world.set("ANTHROPIC_BASE_URL", "https://llm.example.com");
+    let requests = ["-d {} https://llm.example.com/v1/messages", "-d {} https://llm.example.com/v1/files"];
+    assert_eq!(outcomes(&world, "--allow llm.example.com", &requests), ["200", "403 network.endpoints"]);
+}

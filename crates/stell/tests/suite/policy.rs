@@ -95,3 +95,11 @@ fn every_policy_in_the_docs_is_accepted() {
         world.sh("stell policy show");
     }
 }
+
+#[test]
+fn hide_reaches_into_a_grant_but_not_into_the_system() {
+    let world = world();
+    world.write("~/notes/private", "secret");
+    world.write("stell.toml", "files.hide = ['~/notes/private', '/etc/os-release', '/etc/profile']");
+    world.try_run("--read ~/notes", "cat /etc/profile > /dev/null; not cat ~/notes/private").succeeds();
+}

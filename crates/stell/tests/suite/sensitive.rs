@@ -44,3 +44,33 @@ fn deleting_or_renaming_away_a_sensitive_file_waits_too() {
     assert_eq!(world.changes(), "deleted AGENTS.md!, added notes");
     world.sh("stell accept; test -e AGENTS.md -a -e notes");
 }
+
+#[test]
+fn hooks_behind_a_link_set_later_or_in_a_nested_repository_are_sensitive() {
+    let world = world();
+    world.sh("mkdir -p tools/hooks sub docs; rm -r .git/hooks; ln -s ../tools/hooks .git/hooks; ln -s ../docs/rules sub/CLAUDE.md
+        git init -q inner; git -C inner config core.hooksPath checks");
+    world.run(
+        "mkdir late inner/checks; touch tools/hooks/pre-commit late/pre-commit inner/checks/pre-commit docs/rules",
+    );
+    world.sh("git config core.hooksPath late");
+    assert_eq!(
+        world.changes(),
+        "added docs/rules!, added inner/checks/pre-commit!, added late/pre-commit!, added tools/hooks/pre-commit!"
+    );
+}
+
+#[test]
+fn a_link_into_the_users_home_is_sensitive() {
+    let world = world();
+    world.run("ln -s ../.ssh a; ln -s / b; ln -s src/../../x c; ln -s /usr/lib d; ln -s ../README src/e");
+    assert_eq!(world.changes(), "added a!, added b!, added c!, added d, added src/e");
+}
+
+#[test]
+fn sensitive_paths_of_one_commit_can_be_accepted_one_at_a_time() {
+    let world = world();
+    world.run("echo a > AGENTS.md; echo c > CLAUDE.md; git add .; git commit -qm rules");
+    world.sh("stell accept --sensitive AGENTS.md; stell accept --sensitive CLAUDE.md");
+    assert_eq!(world.sh("git log -1 --format=%s; git status --short"), "rules");
+}
