@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod accept;
+mod carry;
 mod compare;
 mod error;
 mod files;
@@ -22,6 +23,7 @@ mod view;
 mod workspace;
 
 pub use accept::{Accepted, Desk, Finished, Parked, Selection};
+pub use carry::{Cargo, carry, remove_below};
 pub use compare::{Change, ChangeKind, Changes};
 pub use error::{Conflict, Error, Result};
 pub use files::{create_private_folder, disk_use, remove_tree};

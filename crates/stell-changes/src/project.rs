@@ -45,6 +45,10 @@ impl Project {
         key_of(&self.root)
     }
 
+    pub fn key_of(root: &Path) -> String {
+        key_of(root)
+    }
+
     /// Where the host keeps what a run sees at `path`.
     pub(crate) fn on_host(&self, path: &[u8]) -> PathBuf {
         match (&self.git, path.strip_prefix(b".git/")) {

@@ -11,17 +11,20 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
-use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivatePkcs8KeyDer},
+};
 use stell_policy::Host;
 
-use crate::locked;
+use crate::{TrustStore, locked};
 
 const DAY: Duration = Duration::from_secs(86_400);
 const MOST_CACHED: usize = 1024;
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
-    certificate: String,
+    certificate: CertificateDer<'static>,
     servers: Mutex<HashMap<Host, Arc<ServerConfig>>>,
 }
 
@@ -46,25 +49,15 @@ impl Authority {
             parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
             parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
             let key = new_key()?;
-            let certificate = parameters.self_signed(&key)?.pem();
+            let certificate = parameters.self_signed(&key)?.into();
             Ok(Self { issuer: Issuer::new(parameters, key), certificate, servers: Mutex::default() })
         };
         create().map_err(io::Error::other::<rcgen::Error>)
     }
 
-    pub fn certificate_pem(&self) -> &str {
-        &self.certificate
-    }
-
-    /// The host's own roots, for a run that also meets real certificates.
-    pub fn host_roots_pem() -> String {
-        let encode = |root: &rustls::pki_types::CertificateDer| {
-            pem::encode_config(
-                &pem::Pem::new("CERTIFICATE", root.to_vec()),
-                pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
-            )
-        };
-        rustls_native_certs::load_native_certs().certs.iter().map(encode).collect()
+    /// `with_host_roots` is for a run that also meets real certificates.
+    pub fn trust_store(&self, with_host_roots: bool) -> TrustStore {
+        TrustStore::new(self.certificate.clone(), with_host_roots)
     }
 
     pub(crate) fn server_for(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {

@@ -20,13 +20,12 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Event, MOST_CONNECTIONS, Shared, forward, upstream};
+use crate::{Event, MOST_CONNECTIONS, Shared, forward, proxy::Proxy, splice, upstream};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 const LONGEST_HELLO: usize = 64 << 10;
 /// How long a client may stay silent before it is taken to wait for the server's greeting, as with SSH or MySQL.
 const TIME_TO_SPEAK: Duration = Duration::from_millis(100);
-const RELAY_BUFFER: usize = 64 << 10;
 
 /// What is known about a connection's requests before any is read.
 pub struct Line {
@@ -42,37 +41,54 @@ enum Opening {
     Other,
 }
 
-pub async fn accept<F>(shared: Arc<Shared>, listener: TcpListener, serve: fn(Arc<Shared>, TcpStream) -> F)
+/// Serves a listener in the background.
+pub fn accept<F>(
+    shared: &Arc<Shared>,
+    listener: std::net::TcpListener,
+    serve: impl Fn(Arc<Shared>, TcpStream) -> F + Send + 'static,
+) -> io::Result<()>
 where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely; some will be back soon.
-            sleep(Duration::from_millis(10)).await;
-            continue;
-        };
-        let Ok(slot) = shared.connections.clone().try_acquire_owned() else {
-            let reason = format!("the run has {MOST_CONNECTIONS} open already");
-            shared.record_refusal(Refusal::new(
-                "a connection",
-                "gate.connections",
-                reason,
-                "close some, or open fewer at once",
-            ));
-            continue;
-        };
-        let served = serve(shared.clone(), stream);
-        // A connection that breaks is the client's to report.
-        tokio::spawn(async move { (served.await, drop(slot)) });
-    }
+    listener.set_nonblocking(true)?;
+    let (shared, listener) = (shared.clone(), TcpListener::from_std(listener)?);
+    tokio::spawn(async move {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                // Out of descriptors, most likely; some will be back soon.
+                sleep(Duration::from_millis(10)).await;
+                continue;
+            };
+            let Ok(slot) = shared.connections.clone().try_acquire_owned() else {
+                let reason = format!("the run has {MOST_CONNECTIONS} open already");
+                shared.record_refusal(Refusal::new(
+                    "a connection",
+                    "gate.connections",
+                    reason,
+                    "close some, or open fewer at once",
+                ));
+                continue;
+            };
+            let served = serve(shared.clone(), stream);
+            // A connection that breaks is the client's to report.
+            tokio::spawn(async move { (served.await, drop(slot)) });
+        }
+    });
+    Ok(())
+}
+
+/// A connection from the host to a server in the run.
+pub async fn serve_published(shared: Arc<Shared>, visitor: TcpStream, port: u16) -> io::Result<()> {
+    let server = tokio::task::spawn_blocking(move || shared.inside.connect(port)).await??;
+    server.set_nonblocking(true).and_then(|()| server.set_nodelay(true)).and_then(|()| visitor.set_nodelay(true))?;
+    splice::join(&visitor, &server.try_into()?).await
 }
 
 pub async fn serve(shared: Arc<Shared>, mut stream: TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let dialled = stream.local_addr()?;
     let target = Target { host: shared.names.dialled(dialled.ip()), port: dialled.port() };
-    let passage = shared.config.network.passage(&target);
+    let passage = shared.network().passage(&target);
     let mut first_bytes = Vec::new();
     if let Passage::HostPort(permit) = &passage {
         return relay(&shared, permit, connect(&shared, permit).await, stream, &first_bytes).await;
@@ -90,7 +106,7 @@ pub async fn serve(shared: Arc<Shared>, mut stream: TcpStream) -> io::Result<()>
                 return relay(&shared, permit, Some(server), stream, &first_bytes).await;
             }
         }
-        if let Err(refusal) = shared.config.network.reach(&target) {
+        if let Err(refusal) = shared.network().reach(&target) {
             shared.record_refusal(refusal);
             return Ok(());
         }
@@ -119,14 +135,14 @@ pub async fn serve(shared: Arc<Shared>, mut stream: TcpStream) -> io::Result<()>
         Opening::Http => serve_http(shared, Line { target, is_tls: false, other_name }, stream).await,
         Opening::Tls { .. } => {
             // Even a mismatch gets the certificate that it asked for, so that the refusal can be read.
-            let server = shared.config.authority.server_for(other_name.as_ref().unwrap_or(&target.host))?;
+            let server = shared.authority.server_for(other_name.as_ref().unwrap_or(&target.host))?;
             match TlsAcceptor::from(server).accept(stream).await {
                 Ok(stream) => serve_http(shared, Line { target, is_tls: true, other_name }, stream).await,
                 Err(error) => {
                     let reason = format!("the client broke off the gate's TLS handshake ({error})");
                     let remedy = "have it trust $SSL_CERT_FILE; a host with no model or credential can also go under network.tunnel";
                     let refusal = Refusal::new(target.as_rule(), "gate.certificate", reason, remedy);
-                    shared.record_refusal(shared.config.network.reach(&target).err().unwrap_or(refusal));
+                    shared.record_refusal(shared.network().reach(&target).err().unwrap_or(refusal));
                     Ok(())
                 }
             }
@@ -138,7 +154,7 @@ pub async fn serve(shared: Arc<Shared>, mut stream: TcpStream) -> io::Result<()>
                 "it is open to HTTP and HTTPS only",
                 "use one of those, or another port",
             );
-            shared.record_refusal(shared.config.network.reach(&target).err().unwrap_or(refusal));
+            shared.record_refusal(shared.network().reach(&target).err().unwrap_or(refusal));
             Ok(())
         }
     }
@@ -190,27 +206,20 @@ async fn connect(shared: &Shared, permit: &Permit) -> Option<TcpStream> {
         Ok(refusal) => shared.record_refusal(*refusal),
         Err(error) => shared.record(Event::Failed { target: permit.target().clone(), error: error.to_string() }),
     };
-    upstream::connect(permit).await.map_err(record).ok()
+    upstream::connect(permit, Proxy::for_permit(permit, false).as_ref()).await.map_err(record).ok()
 }
 
 async fn relay(
     shared: &Shared,
     permit: &Permit,
     server: Option<TcpStream>,
-    mut client: TcpStream,
+    client: TcpStream,
     first_bytes: &[u8],
 ) -> io::Result<()> {
     let Some(mut server) = server else { return Ok(()) };
     shared.record(Event::Connection { target: permit.target().clone() });
     server.write_all(first_bytes).await?;
-    join(&mut client, &mut server).await
-}
-
-pub async fn join(
-    one: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    other: &mut (impl AsyncRead + AsyncWrite + Unpin),
-) -> io::Result<()> {
-    tokio::io::copy_bidirectional_with_sizes(one, other, RELAY_BUFFER, RELAY_BUFFER).await.map(drop)
+    splice::join(&client, &server).await
 }
 
 async fn serve_http(
@@ -228,7 +237,7 @@ async fn serve_http(
     if outcome.as_ref().is_err_and(|error| error.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_parse)) {
         let refusal =
             Refusal::new(line.target.as_rule(), "gate.protocol", "the request is not valid HTTP", "send a valid one");
-        shared.record_refusal(shared.config.network.reach(&line.target).err().unwrap_or(refusal));
+        shared.record_refusal(shared.network().reach(&line.target).err().unwrap_or(refusal));
     }
     outcome.map_err(io::Error::other)
 }

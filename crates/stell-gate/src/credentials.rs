@@ -12,7 +12,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use secrecy::{ExposeSecret, SecretString};
 use stell_policy::{HostRule, Permit, Refusal, Target};
 
-const PLACEHOLDER_PREFIX: &str = "stell_";
+pub const PLACEHOLDER_PREFIX: &str = "stell_";
 const SHORTEST_PLACEHOLDER: usize = 20;
 /// In Basic form, a part this long that is no e-mail address is taken for a second key.
 const SHORTEST_KEY: usize = 24;
@@ -64,6 +64,10 @@ impl Binding {
     /// The same secret and placeholder, for other hosts or another header.
     pub fn also_for(&self, hosts: Vec<HostRule>, header: &str) -> io::Result<Self> {
         Ok(Self { hosts, header: header.parse().map_err(io::Error::other)?, ..self.clone() })
+    }
+
+    pub fn holds(&self, secret: &str) -> bool {
+        self.secret.expose_secret() == secret.trim()
     }
 
     pub fn header(&self) -> &str {

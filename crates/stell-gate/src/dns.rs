@@ -21,7 +21,7 @@ use crate::{Shared, locked};
 
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(127, 64, 0, 1).to_bits();
 const MOST_NAMES: usize = 50_000;
-const SECONDS_TO_LIVE: u32 = 3600;
+const SECONDS_TO_LIVE: u32 = 5;
 /// A run that looks up thousands of names is not helped by a list of them all.
 const MOST_REPORTED: usize = 100;
 
@@ -103,6 +103,7 @@ pub(crate) async fn serve_udp(shared: Arc<Shared>, socket: UdpSocket) {
         if let Ok((length, asker)) = socket.recv_from(&mut packet).await
             && let Some(reply) = packet.get(..length).and_then(|packet| shared.names.answer(packet))
         {
+            shared.listen_on_new_ports();
             // A resolver that misses its answer asks again.
             let _ = socket.send_to(&reply, asker).await;
         }
@@ -114,6 +115,7 @@ pub(crate) async fn serve_tcp(shared: Arc<Shared>, mut stream: TcpStream) -> io:
         let mut packet = vec![0; stream.read_u16().await?.into()];
         stream.read_exact(&mut packet).await?;
         let Some(reply) = shared.names.answer(&packet) else { return Ok(()) };
+        shared.listen_on_new_ports();
         stream.write_all(&[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).await?;
     }
 }

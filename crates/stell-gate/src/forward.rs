@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
     header::{self, HeaderName},
@@ -12,16 +11,19 @@ use http::{
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body as _, Incoming};
 use hyper_util::rt::TokioIo;
-use stell_policy::{Api, Host, Permit, Refusal, Target};
+use stell_policy::{Host, Permit, Refusal, Target};
 
 use crate::{
     Event, Shared,
     body::{self, Body, Error},
-    connection::{self, Line},
-    credentials, inference, reply,
+    connection::Line,
+    credentials, inference,
+    proxy::Proxy,
+    reply,
+    scrub::Scrubber,
+    websocket,
 };
 
-const LARGEST_INSPECTED: usize = 64 << 20;
 const LONGEST_LOGGED_PATH: usize = 500;
 const METHOD_OVERRIDES: [&str; 3] = ["x-http-method", "x-http-method-override", "x-method-override"];
 /// Some front ends route by these instead of Host.
@@ -36,53 +38,40 @@ const HOP_BY_HOP: [&str; 7] = [
     "upgrade",
 ];
 
-/// The box states that the future is `Send`, which the compiler cannot work out through hyper's bounds.
-pub fn answer(
+pub async fn answer(
     context: Arc<(Arc<Shared>, Line)>,
     request: Request<Incoming>,
-) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
-    Box::pin(async move {
-        let is_head = request.method() == Method::HEAD;
-        // Over HTTP/2 hyper would send a body that it is given, even in reply to HEAD.
-        Ok(reply_to(&context.0, &context.1, request).await.map(|body| if is_head { Body::default() } else { body }))
-    })
+) -> Result<Response<Body>, Infallible> {
+    let (shared, line) = &*context;
+    let (head, incoming) = request.into_parts();
+    let (is_head, waits_to_send, uri) =
+        (head.method == Method::HEAD, head.headers.contains_key(header::EXPECT), head.uri.clone());
+    let mut unread = Some(incoming);
+    let reply = match forward(shared, line, head, &mut unread).await {
+        Ok(reply) => reply,
+        Err(error) => {
+            if let Some(unread) = unread.filter(|_| !waits_to_send) {
+                discard(unread).await;
+            }
+            explain(shared, &line.target, uri.path(), &*error)
+        }
+    };
+    // Over HTTP/2 hyper would send a body that it is given, even in reply to HEAD.
+    Ok(reply.map(|body| if is_head { Body::default() } else { body }))
 }
 
-async fn reply_to(shared: &Shared, line: &Line, request: Request<Incoming>) -> Response<Body> {
-    let (head, incoming) = request.into_parts();
-    let (target, service) = (&line.target, shared.config.network.service_at(&line.target));
-    let (api, routine) =
-        (service.map(|service| service.api), service.is_some_and(|service| service.is_routine(head.uri.path())));
-    let waits_to_send = head.headers.contains_key(header::EXPECT);
-    let mut unread = Some(incoming);
-    let error = match forward(shared, line, head, &mut unread).await {
-        Ok(reply) => return reply,
-        Err(error) => error,
-    };
-    if let Some(unread) = unread.filter(|_| !waits_to_send) {
-        discard(unread).await;
-    }
-    let causes = || std::iter::successors(Some(&*error as &(dyn std::error::Error + 'static)), |cause| cause.source());
+fn explain(shared: &Shared, target: &Target, path: &str, error: &(dyn std::error::Error + 'static)) -> Response<Body> {
+    let service = shared.network().service_at(target);
+    let (api, host) = (service.map(|service| service.api), target.host.as_str());
+    let causes = || std::iter::successors(Some(error), |cause| cause.source());
     if let Some(refusal) = causes().find_map(|cause| cause.downcast_ref::<Refusal>()) {
-        // This status has Codex fall back to plain requests at once.
-        let status = if refusal.rule == "gate.upgrade" && api.is_some() {
-            StatusCode::UPGRADE_REQUIRED
-        } else {
-            StatusCode::FORBIDDEN
-        };
-        shared.record(Event::Refused {
-            refusal: refusal.clone(),
-            routine: routine || status == StatusCode::UPGRADE_REQUIRED,
-        });
-        return reply::refused(refusal, status, api, target.host.as_str());
+        let is_closed = matches!(refusal.rule.as_str(), "network.endpoints" | "network.allow");
+        let routine = is_closed && service.is_some_and(|service| service.is_routine(path));
+        shared.record(Event::Refused { refusal: refusal.clone(), routine });
+        return reply::refused(refusal, api, host);
     }
     let cause = causes().last().map(ToString::to_string).unwrap_or_default();
-    let reply = reply::error(
-        &format!("stell could not reach {target}: {cause}"),
-        StatusCode::BAD_GATEWAY,
-        api,
-        target.host.as_str(),
-    );
+    let reply = reply::error(&format!("stell could not reach {target}: {cause}"), StatusCode::BAD_GATEWAY, api, host);
     shared.record(Event::Failed { target: target.clone(), error: cause });
     reply
 }
@@ -93,41 +82,48 @@ async fn discard(mut body: Incoming) {
 }
 
 async fn forward(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     line: &Line,
     mut head: Parts,
     unread: &mut Option<Incoming>,
 ) -> Result<Response<Body>, Error> {
-    let (config, target) = (&shared.config, &line.target);
+    let (network, target) = (shared.network(), &line.target);
     check_names(line, &head)?;
     let upgrade = head.headers.get(header::UPGRADE).filter(|protocol| *protocol != "h2c").cloned();
     let has_body = unread.as_ref().is_some_and(|body| !body.is_end_stream());
-    let overrides_method = METHOD_OVERRIDES.iter().any(|name| head.headers.contains_key(*name))
+    let overrides_method = head.headers.keys().any(|name| METHOD_OVERRIDES.contains(&name.as_str()))
         || head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("_method=")));
-    // Plain HTTP on the host's loopback never gets the secret, so its replies need no scrubbing.
-    let may_know_secret = line.is_tls || !target.host.is_localhost();
-    let holds_credential = may_know_secret && config.bindings.iter().any(|binding| binding.is_for(target));
-    let is_guarded = holds_credential || config.network.service_at(target).is_some();
-    if is_guarded && (upgrade.is_some() || overrides_method) && config.network.reach(target).is_ok() {
-        let (rule, reason) = match upgrade {
-            Some(_) => ("gate.upgrade", "the gate cannot keep a credential safe on an upgraded connection"),
-            None => ("gate.method", "it names a second method"),
-        };
-        return Err(Refusal::new(target.as_rule(), rule, reason, "send a plain HTTP request").into());
-    }
     let carries_more = has_body || upgrade.is_some() || overrides_method;
-    let permit = config
-        .network
+    let permit = network
         .decide(target, &stell_policy::Request { method: head.method.as_str(), path: head.uri.path(), carries_more })?;
 
+    let secrets = shared.vault.fresh_for(target).await?;
+    // Plain HTTP on the host's loopback never gets the secret, so its replies need no scrubbing.
+    let may_know_secret = line.is_tls || !target.host.is_localhost();
+    let holds_credential = may_know_secret && secrets.bindings.iter().any(|binding| binding.is_for(target));
+    let is_guarded = holds_credential || network.service_at(target).is_some();
     let codings = body::codings(&head.headers);
     prepare(&mut head, line, upgrade.as_ref(), holds_credential)?;
     if is_guarded {
-        credentials::attach(&config.bindings, &permit, line.is_tls, &mut head)?;
+        let refuse = |rule, reason| {
+            Err(Refusal::new(target.as_rule(), rule, reason, "send a plain request, or open a WebSocket").into())
+        };
+        if overrides_method {
+            return refuse("gate.method", "it names a second method");
+        }
+        if upgrade.as_ref().is_some_and(|protocol| !protocol.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+            return refuse("gate.upgrade", "the gate cannot read that protocol");
+        }
+        // Compressed messages could not be read.
+        head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+        credentials::attach(&secrets.bindings, &permit, line.is_tls, &mut head)?;
     }
-    let mut body = unread.take().map(body::boxed).unwrap_or_default();
-    if let Some(service) = permit.inference().filter(|_| has_body || head.method == Method::POST) {
-        body = inspected(shared, &permit, service.api, body, &codings).await?;
+    if let Some(login) = (!line.is_tls).then(|| Proxy::for_permit(&permit, true)?.authorization).flatten() {
+        head.headers.insert(header::PROXY_AUTHORIZATION, login);
+    }
+    let mut body = unread.take().filter(|_| has_body).map(body::boxed).unwrap_or_default();
+    if permit.inference().is_some() && (has_body || head.method == Method::POST) {
+        body = inspected(shared, &permit, body, &codings).await?;
     }
 
     let path = head.uri.path().chars().take(LONGEST_LOGGED_PATH).collect();
@@ -137,27 +133,34 @@ async fn forward(
         shared.upstreams.client(&permit, upgrade.is_some())?.request(Request::from_parts(head, body)).await?;
     entry.status = Some(reply.status().as_u16());
 
-    if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+    let is_switch = reply.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if is_switch {
         let (client, server) =
             (client_upgrade.ok_or("the server switched protocols unasked")?, hyper::upgrade::on(&mut reply));
-        let slot = shared.connections.clone().try_acquire_owned()?;
+        let (slot, shared) = (shared.connections.clone().try_acquire_owned()?, shared.clone());
         tokio::spawn(async move {
-            if let Ok((client, server)) = tokio::try_join!(client, server) {
-                let _ = connection::join(&mut TokioIo::new(client), &mut TokioIo::new(server)).await;
+            // A connection that breaks is the client's to report.
+            match tokio::try_join!(client, server) {
+                Ok((client, server)) if is_guarded => _ = websocket::relay(shared, permit, client, server).await,
+                Ok((client, server)) => {
+                    _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await
+                }
+                Err(_) => {}
             }
             drop(slot);
         });
-        return Ok(reply.map(body::boxed));
     }
     let mut reply = reply.map(body::boxed);
     if holds_credential {
-        reply = scrubbed(shared, reply)?;
+        reply = scrubbed(&secrets.scrubber, reply)?;
     }
     if is_guarded {
         // A session cookie is a credential too, and would be refused when it came back.
         reply.headers_mut().remove(header::SET_COOKIE);
     }
-    remove_hop_by_hop(reply.headers_mut());
+    if !is_switch {
+        remove_hop_by_hop(reply.headers_mut());
+    }
     // It would point clients at HTTP/3, which does not pass the gate.
     reply.headers_mut().remove(header::ALT_SVC);
     *reply.version_mut() = Version::HTTP_11;
@@ -199,9 +202,14 @@ fn check_names(line: &Line, head: &Parts) -> Result<(), Refusal> {
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let named: Vec<HeaderName> =
-        body::items(headers, &header::CONNECTION).filter_map(|name| name.parse().ok()).collect();
-    named.iter().map(HeaderName::as_str).chain(HOP_BY_HOP).for_each(|name| drop(headers.remove(name)));
+    let named: Vec<String> = body::items(headers, &header::CONNECTION).collect();
+    remove_where(headers, |name| HOP_BY_HOP.contains(&name) || named.iter().any(|named| named == name));
+}
+
+/// Looking each unwanted name up would cost more: most are absent.
+fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
+    let unwanted: Vec<HeaderName> = headers.keys().filter(|name| is_unwanted(name.as_str())).cloned().collect();
+    unwanted.iter().for_each(|name| drop(headers.remove(name)));
 }
 
 /// Readies a request for whichever HTTP version the server speaks. The path's bytes stay as they are.
@@ -215,7 +223,7 @@ fn prepare(head: &mut Parts, line: &Line, upgrade: Option<&HeaderValue>, is_scru
 
     let headers = &mut head.headers;
     remove_hop_by_hop(headers);
-    HOST_OVERRIDES.into_iter().chain(["host", "expect"]).for_each(|name| drop(headers.remove(name)));
+    remove_where(headers, |name| HOST_OVERRIDES.contains(&name) || matches!(name, "host" | "expect"));
     if let Some(protocol) = upgrade {
         headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(header::UPGRADE, protocol.clone());
@@ -240,61 +248,41 @@ fn prepare(head: &mut Parts, line: &Line, upgrade: Option<&HeaderValue>, is_scru
 }
 
 /// Holds the whole body, and gives it back unchanged if it asks the provider for nothing but inference.
-async fn inspected(shared: &Shared, permit: &Permit, api: Api, body: Body, codings: &[String]) -> Result<Body, Error> {
-    let what = permit.target().as_rule();
-    let unreadable = |cause: String| {
-        Refusal::new(
-            &what,
-            "gate.body",
-            format!("the gate cannot read the request: {cause}"),
-            "send one JSON object of at most 64 MiB",
-        )
-    };
+async fn inspected(shared: &Shared, permit: &Permit, body: Body, codings: &[String]) -> Result<Body, Error> {
+    let unreadable = |cause: String| inference::unreadable(permit, cause);
     let _turn = shared.inspections.acquire().await?;
     let sent = collect(body).await.map_err(unreadable)?;
     let plain = body::decoded(body::whole(sent.clone()), codings)
         .ok_or_else(|| unreadable("its encoding is unknown".into()))?;
     let plain = collect(plain).await.map_err(unreadable)?;
-    let asked = inference::inspect(api, &plain).map_err(|error| unreadable(error.to_string()))?;
-    match asked.iter().find(|name| !shared.config.network.grants_provider_tool(name)) {
-        None => Ok(body::whole(sent)),
-        Some(name) => {
-            let remedy = format!("add \"{name}\" to network.provider_tools in the policy");
-            Err(Refusal::new(
-                format!("{name} at {what}"),
-                "network.provider_tools",
-                "the provider would act for the run, past the gate",
-                remedy,
-            )
-            .into())
-        }
-    }
+    inference::check(&shared.network(), permit, &plain)?;
+    Ok(body::whole(sent))
 }
 
 async fn collect(body: Body) -> Result<bytes::Bytes, String> {
     const TOO_LARGE: &str = "it is too large";
-    if body.size_hint().lower() > LARGEST_INSPECTED as u64 {
+    if body.size_hint().lower() > inference::LARGEST_REQUEST as u64 {
         return Err(TOO_LARGE.into());
     }
-    match body::boxed(Limited::new(body, LARGEST_INSPECTED)).collect().await {
+    match body::boxed(Limited::new(body, inference::LARGEST_REQUEST)).collect().await {
         Ok(collected) => Ok(collected.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => Err(TOO_LARGE.into()),
         Err(error) => Err(error.to_string()),
     }
 }
 
-fn scrubbed(shared: &Shared, reply: Response<Body>) -> Result<Response<Body>, Error> {
+fn scrubbed(scrubber: &Arc<Scrubber>, reply: Response<Body>) -> Result<Response<Body>, Error> {
     let (mut head, mut body) = reply.into_parts();
     // This drops the status line's own words.
     head.extensions.clear();
-    shared.scrubber.clean_headers(&mut head.headers);
+    scrubber.clean_headers(&mut head.headers);
     if !body.is_end_stream() {
         let codings = body::codings(&head.headers);
-        if !codings.is_empty() || !shared.scrubber.keeps_length() {
+        if !codings.is_empty() || !scrubber.keeps_length() {
             head.headers.remove(header::CONTENT_ENCODING);
             head.headers.remove(header::CONTENT_LENGTH);
         }
-        body = shared.scrubber.clean_body(
+        body = scrubber.clean_body(
             body::decoded(body, &codings)
                 .ok_or("its reply has an encoding that cannot be checked for the credential")?,
         );

@@ -3,7 +3,7 @@
 //!
 //! Tools go by allow-list, since providers keep adding new ones.
 
-use stell_policy::Api;
+use stell_policy::{Api, Network, Permit, Refusal};
 
 use crate::json::Json;
 
@@ -31,6 +31,24 @@ const OPENAI_TOOLS: [&str; 9] = [
     "computer_use_preview",
     "tool_search",
 ];
+
+pub const LARGEST_REQUEST: usize = 64 << 20;
+
+pub fn unreadable(permit: &Permit, cause: impl std::fmt::Display) -> Refusal {
+    let reason = format!("the gate cannot read the request: {cause}");
+    Refusal::new(permit.target().as_rule(), "gate.body", reason, "send one JSON object of at most 64 MiB")
+}
+
+/// Passes whatever is not an inference call.
+pub fn check(network: &Network, permit: &Permit, body: &[u8]) -> Result<(), Refusal> {
+    let Some(service) = permit.inference() else { return Ok(()) };
+    let asked = inspect(service.api, body).map_err(|error| unreadable(permit, error))?;
+    asked.iter().find(|name| !network.grants_provider_tool(name)).map_or(Ok(()), |name| {
+        let (what, reason) =
+            (format!("{name} at {}", permit.target().as_rule()), "the provider would act for the run, past the gate");
+        Err(Refusal::for_want_of(what, "network.provider_tools", reason, "provider_tools", name))
+    })
+}
 
 /// Returns the names of what the provider is asked to do, as `network.provider_tools` spells them.
 pub fn inspect(api: Api, body: &[u8]) -> Result<Vec<String>, serde_json::Error> {

@@ -14,13 +14,19 @@ mod dns;
 mod forward;
 mod inference;
 mod json;
+mod proxy;
 mod reply;
 mod scrub;
+mod splice;
+mod trust;
 mod upstream;
+mod vault;
+mod websocket;
 
 use std::{
+    collections::BTreeSet,
     io,
-    net::{TcpListener, UdpSocket},
+    net::{TcpListener, TcpStream, UdpSocket},
     os::unix::net::UnixStream,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread::{self, JoinHandle},
@@ -28,20 +34,22 @@ use std::{
 };
 
 pub use authority::Authority;
-pub use credentials::Binding;
+pub use credentials::{Binding, PLACEHOLDER_PREFIX};
 pub use dns::Names;
 pub use inference::inspect;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use stell_policy::{Network, Refusal, Target};
 use tokio::sync::Semaphore;
+pub use trust::TrustStore;
+pub use vault::Login;
 
 const MOST_CONNECTIONS: usize = 1024;
 /// Each may hold 64 MiB.
 const MOST_INSPECTIONS: usize = 8;
 
 /// What the gate did. No event holds a header, a query or a body.
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(untagged)]
 pub enum Event {
     /// `status` is missing if the client left before the reply.
@@ -79,8 +87,10 @@ impl Event {
 }
 
 pub struct Config {
-    pub network: Network,
+    /// Asked at every request, so that a grant counts at once.
+    pub network: Box<dyn Fn() -> Arc<Network> + Send + Sync>,
     pub bindings: Vec<Binding>,
+    pub login: Option<Login>,
     pub authority: Authority,
     /// May block, which slows the run's requests down instead of losing their record.
     pub record: Box<dyn Fn(Event) + Send + Sync>,
@@ -90,20 +100,55 @@ pub struct Sockets {
     pub dns_udp: UdpSocket,
     pub dns_tcp: TcpListener,
     pub ports: Vec<TcpListener>,
+    /// On the host, each with the run's port that it stands for.
+    pub published: Vec<(TcpListener, u16)>,
+    pub inside: Arc<dyn Inside>,
+}
+
+/// The run's own loopback.
+pub trait Inside: Send + Sync {
+    fn listen(&self, port: u16) -> io::Result<TcpListener>;
+    fn connect(&self, port: u16) -> io::Result<TcpStream>;
 }
 
 struct Shared {
-    config: Config,
+    network: Box<dyn Fn() -> Arc<Network> + Send + Sync>,
+    record: Box<dyn Fn(Event) + Send + Sync>,
+    authority: Authority,
+    vault: vault::Vault,
     names: Names,
-    scrubber: Arc<scrub::Scrubber>,
     upstreams: upstream::Upstreams,
+    inside: Arc<dyn Inside>,
+    ports: Mutex<BTreeSet<u16>>,
     connections: Arc<Semaphore>,
     inspections: Semaphore,
 }
 
 impl Shared {
+    fn network(&self) -> Arc<Network> {
+        (self.network)()
+    }
+
+    /// A port may have been granted since the run began. A lookup always comes before its first connection.
+    fn listen_on_new_ports(self: &Arc<Self>) {
+        let mut known = locked(&self.ports);
+        for port in self.network().ports().into_iter().filter(|port| known.insert(*port)) {
+            if let Err(error) =
+                self.inside.listen(port).and_then(|listener| connection::accept(self, listener, connection::serve))
+            {
+                let reason = format!("the gate cannot listen there: {error}");
+                self.record_refusal(Refusal::new(
+                    format!("port {port}"),
+                    "gate.port",
+                    reason,
+                    "start the run again, so that the gate takes the port first",
+                ));
+            }
+        }
+    }
+
     fn record(&self, event: Event) {
-        (self.config.record)(event);
+        (self.record)(event);
     }
 
     fn record_refusal(&self, refusal: Refusal) {
@@ -142,25 +187,34 @@ impl Gate {
 fn serve(config: Config, sockets: Sockets, stopped: UnixStream) -> io::Result<()> {
     let most_files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files })?;
+    let (
+        Config { network, bindings, login, authority, record },
+        Sockets { dns_udp, dns_tcp, ports, published, inside },
+    ) = (config, sockets);
     let shared = Arc::new(Shared {
-        scrubber: Arc::new(scrub::Scrubber::new(&config.bindings)?),
-        config,
+        network,
+        record,
+        authority,
+        vault: vault::Vault::new(bindings, login)?,
         names: Names::default(),
         upstreams: upstream::Upstreams::default(),
+        inside,
+        ports: Mutex::new(ports.iter().filter_map(|listener| Some(listener.local_addr().ok()?.port())).collect()),
         connections: Arc::new(Semaphore::new(MOST_CONNECTIONS)),
         inspections: Semaphore::new(MOST_INSPECTIONS),
     });
-    let workers = thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+    // The run's own programs need the processors more than the gate does.
+    let workers = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2).min(4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let listen = |listener: TcpListener| {
-            listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener))
-        };
-        sockets.dns_udp.set_nonblocking(true)?;
-        tokio::spawn(dns::serve_udp(shared.clone(), sockets.dns_udp.try_into()?));
-        tokio::spawn(connection::accept(shared.clone(), listen(sockets.dns_tcp)?, dns::serve_tcp));
-        for listener in sockets.ports {
-            tokio::spawn(connection::accept(shared.clone(), listen(listener)?, connection::serve));
+        dns_udp.set_nonblocking(true)?;
+        tokio::spawn(dns::serve_udp(shared.clone(), dns_udp.try_into()?));
+        connection::accept(&shared, dns_tcp, dns::serve_tcp)?;
+        ports.into_iter().try_for_each(|listener| connection::accept(&shared, listener, connection::serve))?;
+        for (listener, port) in published {
+            connection::accept(&shared, listener, move |shared, visitor| {
+                connection::serve_published(shared, visitor, port)
+            })?;
         }
         stopped.set_nonblocking(true)?;
         tokio::net::UnixStream::from_std(stopped)?.readable().await

@@ -6,8 +6,8 @@ use stell_policy::{Api, Refusal};
 
 use crate::body::{self, Body};
 
-pub fn refused(refusal: &Refusal, status: StatusCode, api: Option<Api>, host: &str) -> Response<Body> {
-    let mut reply = error(&refusal.to_string(), status, api, host);
+pub fn refused(refusal: &Refusal, api: Option<Api>, host: &str) -> Response<Body> {
+    let mut reply = error(&refusal.to_string(), StatusCode::FORBIDDEN, api, host);
     reply.headers_mut().extend(
         HeaderValue::from_str(&refusal.rule).map(|rule| (http::HeaderName::from_static("x-stell-blocked"), rule)),
     );

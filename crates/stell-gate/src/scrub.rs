@@ -91,11 +91,15 @@ impl Scrubber {
         (if done == 0 { rest } else { [&cleaned[..], &rest].concat().into() }, input.slice(held..))
     }
 
+    pub fn clean_whole(&self, input: Bytes) -> Bytes {
+        self.clean(input, true).0
+    }
+
     pub fn clean_headers(&self, headers: &mut HeaderMap) {
         let in_names: Vec<_> = headers.keys().filter(|name| self.finder.is_match(name.as_str())).cloned().collect();
         in_names.iter().for_each(|name| drop(headers.remove(name)));
         for value in headers.values_mut().filter(|value| self.finder.is_match(value.as_bytes())) {
-            let (cleaned, _) = self.clean(Bytes::copy_from_slice(value.as_bytes()), true);
+            let cleaned = self.clean_whole(Bytes::copy_from_slice(value.as_bytes()));
             *value = HeaderValue::from_maybe_shared(cleaned).unwrap_or(HeaderValue::from_static(""));
         }
     }
@@ -134,7 +138,7 @@ impl hyper::body::Body for Scrubbed {
         }
         if !self.held.is_empty() {
             let held = std::mem::take(&mut self.held);
-            return Poll::Ready(Some(Ok(Frame::data(self.scrubber.clean(held, true).0))));
+            return Poll::Ready(Some(Ok(Frame::data(self.scrubber.clean_whole(held)))));
         }
         Poll::Ready(self.trailers.take().map(|mut trailers| {
             self.scrubber.clean_headers(&mut trailers);

@@ -32,6 +32,7 @@ use tokio_rustls::TlsConnector;
 use crate::{
     body::{Body, Error},
     locked,
+    proxy::Proxy,
 };
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(30);
@@ -40,7 +41,11 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const MOST_POOLS: usize = 1024;
 
 /// Resolves once and connects to what was checked, so that a name cannot change its address in between.
-pub async fn connect(permit: &Permit) -> Result<TcpStream, Error> {
+pub async fn connect(permit: &Permit, proxy: Option<&Proxy>) -> Result<TcpStream, Error> {
+    if let Some(proxy) = proxy {
+        check_for_proxy(permit).await?;
+        return timeout(TIME_TO_CONNECT, proxy.tunnel_to(&permit.destination())).await?;
+    }
     let mut addresses: Vec<SocketAddr> = match permit.target() {
         Target { host, port } if host.is_localhost() => {
             vec![([127, 0, 0, 1], *port).into(), (std::net::Ipv6Addr::LOCALHOST, *port).into()]
@@ -67,6 +72,12 @@ pub async fn connect(permit: &Permit) -> Result<TcpStream, Error> {
             () = sleep(HEAD_START), if addresses.len() > 0 => {}
         }
     }
+}
+
+/// The proxy resolves the name, and behind one this machine often cannot. Where it can, the address rule holds.
+async fn check_for_proxy(permit: &Permit) -> Result<(), Error> {
+    let addresses = timeout(Duration::from_secs(1), lookup_host(permit.destination())).await;
+    Ok(addresses.into_iter().flatten().flatten().try_for_each(|address| permit.check_address(address.ip()))?)
 }
 
 #[derive(Default)]
@@ -99,10 +110,10 @@ impl Upstreams {
     }
 }
 
-/// Honours `SSL_CERT_FILE` and `SSL_CERT_DIR`. A store that cannot be read trusts nobody.
+/// A store that cannot be read trusts nobody.
 fn host_trust() -> Result<ClientConfig, rustls::Error> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots.add_parsable_certificates(crate::trust::host_roots());
     let client = ClientConfig::builder_with_provider(crate::cryptography()).with_safe_default_protocol_versions()?;
     Ok(client.with_root_certificates(roots).with_no_client_auth())
 }
@@ -125,16 +136,25 @@ impl tower_service::Service<Uri> for Connector {
     fn call(&mut self, uri: Uri) -> Self::Future {
         let Self { permit, tls } = self.clone();
         Box::pin(async move {
-            let stream = connect(&permit).await?;
-            if uri.scheme_str() == Some("http") {
-                return Ok(Stream { io: TokioIo::new(Box::new(stream)), is_http2: false });
+            let is_plain = uri.scheme_str() == Some("http");
+            let proxy = Proxy::for_permit(&permit, is_plain);
+            // Proxies commonly allow tunnels to port 443 only, so a plain request goes to the proxy as it is.
+            if let Some(proxy) = proxy.as_ref().filter(|_| is_plain) {
+                check_for_proxy(&permit).await?;
+                return Ok(Stream {
+                    io: TokioIo::new(Box::new(proxy.connect().await?)),
+                    is_http2: false,
+                    is_proxy: true,
+                });
+            }
+            let stream = connect(&permit, proxy.as_ref()).await?;
+            if is_plain {
+                return Ok(Stream { io: TokioIo::new(Box::new(stream)), is_http2: false, is_proxy: false });
             }
             let name = ServerName::try_from(permit.target().host.to_string())?;
             let stream = timeout(TIME_TO_CONNECT, tls.connect(name, stream)).await??;
-            Ok(Stream {
-                is_http2: stream.get_ref().1.alpn_protocol() == Some(b"h2"),
-                io: TokioIo::new(Box::new(stream)),
-            })
+            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            Ok(Stream { io: TokioIo::new(Box::new(stream)), is_http2, is_proxy: false })
         })
     }
 }
@@ -145,11 +165,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 pub struct Stream {
     io: TokioIo<Box<dyn Duplex>>,
     is_http2: bool,
+    is_proxy: bool,
 }
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {
-        if self.is_http2 { Connected::new().negotiated_h2() } else { Connected::new() }
+        if self.is_http2 { Connected::new().negotiated_h2() } else { Connected::new().proxy(self.is_proxy) }
     }
 }
 

@@ -60,6 +60,8 @@ impl Stored {
     }
 }
 
+/// An event with a `count` stands for that many.
+const COUNT: &str = "coalesce(sum(coalesce(data ->> 'count', 1)), 0)";
 const HIGHEST_NUMBER: &str = "SELECT coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'events'), 0)";
 
 pub(crate) fn append<'a>(
@@ -100,7 +102,10 @@ impl Ledger {
 
     /// How often a run has had each event of one kind since a time, in order of first appearance.
     pub fn tally(&self, run: &str, kind: &str, since: i64) -> Result<Vec<(Value, u64)>> {
-        let query = "SELECT data, count(*) FROM events WHERE run = ? AND kind = ? AND at >= ? GROUP BY data ORDER BY min(number) LIMIT 1000";
+        let query = &format!(
+            "SELECT json_remove(data, '$.count') AS event, {COUNT} FROM events WHERE run = ? AND kind = ? AND at >= ?
+             GROUP BY event ORDER BY min(number) LIMIT 1000"
+        );
         let read = |row: &Row| {
             Ok((serde_json::from_str(&row.get::<_, String>(0)?).unwrap_or_default(), row.get::<_, i64>(1)? as u64))
         };
@@ -112,9 +117,11 @@ impl Ledger {
     }
 
     pub fn count_events(&self, run: &str, kind: &str) -> Result<i64> {
-        Ok(self
-            .connection
-            .query_row("SELECT count(*) FROM events WHERE run = ? AND kind = ?", [run, kind], |row| row.get(0))?)
+        Ok(self.connection.query_row(
+            &format!("SELECT {COUNT} FROM events WHERE run = ? AND kind = ?"),
+            [run, kind],
+            |row| row.get(0),
+        )?)
     }
 
     pub fn verify(&mut self) -> Result<Verdict> {

@@ -170,7 +170,9 @@ pub enum Profile {
 
 fn tunnel_rules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<HostRule>, D::Error> {
     let rules = Vec::<HostRule>::deserialize(deserializer)?;
-    for domain in GITHUB_DOMAINS.into_iter().chain(SERVICES.iter().map(|service| service.host)) {
+    for domain in
+        GITHUB_DOMAINS.into_iter().chain(SERVICES.iter().map(|service| service.host).filter(|host| !host.is_empty()))
+    {
         if let Some(rule) = rules.iter().find(|rule| rule.reaches_into(domain)) {
             let problem = format!("`{rule}` cannot be a tunnel: the gate must read what goes to {domain}");
             return Err(D::Error::custom(format!("{problem}; list it under `allow` instead")));

@@ -14,7 +14,12 @@ use crate::{Mode, PolicyFile, file::Profile};
 pub enum Layer {
     Default,
     User(PathBuf),
-    Project { path: PathBuf, trusted: bool },
+    Project {
+        path: PathBuf,
+        trusted: bool,
+    },
+    /// What `stell allow` has granted.
+    Grants,
     File(PathBuf),
     Flags,
 }
@@ -25,6 +30,7 @@ impl Layer {
             Self::Default => "default",
             Self::User(_) => "user",
             Self::Project { .. } => "project",
+            Self::Grants => "stell allow",
             Self::File(_) => "--policy",
             Self::Flags => "flags",
         }
@@ -37,7 +43,7 @@ impl fmt::Display for Layer {
             Self::User(path) | Self::Project { path, .. } | Self::File(path) => {
                 write!(formatter, "{} {}", self.name(), path.display())
             }
-            Self::Default | Self::Flags => formatter.write_str(self.name()),
+            Self::Default | Self::Grants | Self::Flags => formatter.write_str(self.name()),
         }
     }
 }

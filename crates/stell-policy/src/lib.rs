@@ -9,7 +9,7 @@ mod host;
 mod layers;
 mod network;
 mod refusal;
-mod service;
+pub mod service;
 mod variable;
 
 pub use address::is_public;

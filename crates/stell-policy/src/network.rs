@@ -54,18 +54,13 @@ impl Permit {
         if self.may_be_private || is_public(address) {
             return Ok(());
         }
-        let remedy = format!("add \"{}\" to network.private in the policy", self.target.host);
-        Err(Refusal::new(
-            self.target.as_rule(),
-            "network.private",
-            "it resolves to an address that is not public",
-            remedy,
-        ))
+        let reason = "it resolves to an address that is not public";
+        Err(Refusal::for_want_of(self.target.as_rule(), "network.private", reason, "private", &self.target.host))
     }
 }
 
 /// A model service at the address where the user's client looks for it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct ServicePlace {
     service: &'static Service,
     target: Target,
@@ -73,7 +68,7 @@ struct ServicePlace {
     is_open: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Network {
     rules: NetworkTable,
     credential_hosts: Vec<HostRule>,
@@ -123,12 +118,17 @@ impl Network {
     }
 
     pub fn service_at(&self, target: &Target) -> Option<&'static Service> {
-        let known = || SERVICES.iter().find(|service| service.host == target.host.as_str());
+        let known = || SERVICES.into_iter().find(|service| service.host == target.host.as_str());
         self.place_at(target).map(|place| place.service).or_else(known)
     }
 
     /// Whether some request to this target can pass.
     pub fn reach(&self, target: &Target) -> Result<(), Refusal> {
+        self.reach_by(target, "allow")
+    }
+
+    /// `list` is the narrowest that would do for what is asked.
+    fn reach_by(&self, target: &Target, list: &str) -> Result<(), Refusal> {
         if let Some(rule) = self.rules.deny.iter().find(|rule| rule.applies_to(target)) {
             let remedy = format!("remove \"{rule}\" from network.deny in the policy");
             return Err(Refusal::new(target.as_rule(), "network.deny", "the policy closes it", remedy));
@@ -137,11 +137,21 @@ impl Network {
             return Ok(());
         }
         Err(if target.host.is_localhost() {
-            let remedy = format!("add {} to network.host_ports in the policy", target.port);
-            Refusal::new(target, "network.host_ports", "this port of the host is closed", remedy)
+            Refusal::for_want_of(
+                target,
+                "network.host_ports",
+                "this port of the host is closed",
+                "host_ports",
+                target.port,
+            )
         } else {
-            let remedy = format!("run with --allow {}", target.as_rule());
-            Refusal::new(target.as_rule(), "network.allow", "the policy does not list it", remedy)
+            Refusal::for_want_of(
+                target.as_rule(),
+                "network.allow",
+                "the policy does not list it",
+                list,
+                target.as_rule(),
+            )
         })
     }
 
@@ -163,14 +173,13 @@ impl Network {
     }
 
     pub fn decide(&self, target: &Target, request: &Request) -> Result<Permit, Refusal> {
-        self.reach(target)?;
         let Request { method, path, carries_more } = *request;
-        let opened = self.opened_at(target);
         let only_reads = matches!(method, "GET" | "HEAD") && !carries_more;
-        if !(only_reads || opened.is_some() || self.is_open(target)) {
-            let remedy = format!("run with --allow {}", target.as_rule());
-            let what = format!("{method} {}", target.as_rule());
-            return Err(Refusal::new(what, "network.read", "this host is open to plain GET and HEAD only", remedy));
+        self.reach_by(target, if only_reads { "read" } else { "allow" })?;
+        if !(only_reads || self.opened_at(target).is_some() || self.is_open(target)) {
+            let (what, reason) =
+                (format!("{method:.20} {}", target.as_rule()), "this host is open to plain GET and HEAD only");
+            return Err(Refusal::for_want_of(what, "network.read", reason, "allow", target.as_rule()));
         }
         let Some(service) = self.service_at(target) else { return Ok(self.permit(target, None)) };
         let service_path = match self.place_at(target) {
@@ -184,8 +193,30 @@ impl Network {
             return Ok(self.permit(target, None));
         }
         let call = format!("{method:.20} {}{path:.500}", target.host);
-        let remedy = format!("add \"{call}\" to network.endpoints in the policy");
-        Err(Refusal::new(call, "network.endpoints", "a model service is open for inference only", remedy))
+        Err(Refusal::for_want_of(
+            &call,
+            "network.endpoints",
+            "a model service is open for inference only",
+            "endpoints",
+            &call,
+        ))
+    }
+
+    pub fn has_read_only_hosts(&self) -> bool {
+        !self.rules.read.is_empty()
+    }
+
+    /// Whether nothing but GET and HEAD can go there.
+    pub fn is_read_only(&self, target: &Target) -> bool {
+        covers(&self.rules.read, target) && !self.is_open(target)
+    }
+
+    /// The same, with more hosts open.
+    pub fn with_grants(&self, allow: Vec<HostRule>, read: Vec<HostRule>) -> Self {
+        let mut network = self.clone();
+        network.rules.allow.extend(allow);
+        network.rules.read.extend(read);
+        network
     }
 
     fn opened_at(&self, target: &Target) -> Option<&ServicePlace> {
@@ -277,7 +308,7 @@ mod tests {
     #[test]
     fn a_gateway_serves_inference_below_its_own_path() {
         let mut network = network("");
-        network.place_service(&SERVICES[1], "llm.example:443".parse().unwrap(), "/openai/v1".into(), true);
+        network.place_service(&crate::service::OPENAI, "llm.example:443".parse().unwrap(), "/openai/v1".into(), true);
         assert!(decide(&network, "POST llm.example/openai/v1/responses").is_ok());
         assert_eq!(decide(&network, "POST llm.example/openai/v1/files").unwrap_err(), "network.endpoints");
         assert_eq!(decide(&network, "POST api.openai.com/v1/responses").unwrap_err(), "network.allow");

@@ -23,61 +23,98 @@ pub struct Service {
     pub keys: &'static [(&'static str, &'static str)],
     /// Method and path; `{}` stands for a model's name.
     inference: &'static [(&'static str, &'static str)],
-    /// Paths that the service's own client tries at every start and does without. They are refused and logged, but
+    /// Starts of paths that the service's own client tries at every start and does without. They are refused and logged, but
     /// not worth a line in the summary.
     routine: &'static [&'static str],
 }
 
-pub static SERVICES: [Service; 3] = [
-    Service {
-        api: Api::Anthropic,
-        host: "api.anthropic.com",
-        base_url_variable: "ANTHROPIC_BASE_URL",
-        base_url_path: "",
-        keys: &[
-            ("ANTHROPIC_API_KEY", "x-api-key"),
-            ("ANTHROPIC_AUTH_TOKEN", "authorization"),
-            ("CLAUDE_CODE_OAUTH_TOKEN", "authorization"),
-        ],
-        inference: &[
-            ("POST", "/v1/messages"),
-            ("POST", "/v1/messages/count_tokens"),
-            ("GET", "/v1/models"),
-            ("GET", "/v1/models/{}"),
-        ],
-        routine: &["/", "/api/hello", "/api/claude_code/settings", "/api/claude_code/policy_limits"],
-    },
-    Service {
-        api: Api::OpenAi,
-        host: "api.openai.com",
-        base_url_variable: "OPENAI_BASE_URL",
-        base_url_path: "/v1",
-        keys: &[("OPENAI_API_KEY", "authorization"), ("CODEX_API_KEY", "authorization")],
-        inference: &[
-            ("POST", "/v1/responses"),
-            ("POST", "/v1/responses/compact"),
-            ("POST", "/v1/chat/completions"),
-            ("GET", "/v1/models"),
-            ("GET", "/v1/models/{}"),
-        ],
-        routine: &[],
-    },
-    Service {
-        api: Api::Gemini,
-        host: "generativelanguage.googleapis.com",
-        base_url_variable: "GOOGLE_GEMINI_BASE_URL",
-        base_url_path: "",
-        keys: &[("GEMINI_API_KEY", "x-goog-api-key")],
-        inference: &[
-            ("POST", "/v1beta/models/{}:generateContent"),
-            ("POST", "/v1beta/models/{}:streamGenerateContent"),
-            ("POST", "/v1beta/models/{}:countTokens"),
-            ("GET", "/v1beta/models"),
-            ("GET", "/v1beta/models/{}"),
-        ],
-        routine: &[],
-    },
-];
+pub static SERVICES: [&Service; 6] = [&ANTHROPIC, &OPENAI, &GEMINI, &CHATGPT, &COPILOT_OPENAI, &COPILOT_ANTHROPIC];
+
+pub static ANTHROPIC: Service = Service {
+    api: Api::Anthropic,
+    host: "api.anthropic.com",
+    base_url_variable: "ANTHROPIC_BASE_URL",
+    base_url_path: "",
+    keys: &[
+        ("ANTHROPIC_API_KEY", "x-api-key"),
+        ("ANTHROPIC_AUTH_TOKEN", "authorization"),
+        ("CLAUDE_CODE_OAUTH_TOKEN", "authorization"),
+    ],
+    inference: &[
+        ("POST", "/v1/messages"),
+        ("POST", "/v1/messages/count_tokens"),
+        ("GET", "/v1/models"),
+        ("GET", "/v1/models/{}"),
+    ],
+    routine: &["/api/claude_code/", "/api/hello", "/api/oauth/profile"],
+};
+
+pub static OPENAI: Service = Service {
+    api: Api::OpenAi,
+    host: "api.openai.com",
+    base_url_variable: "OPENAI_BASE_URL",
+    base_url_path: "/v1",
+    keys: &[("OPENAI_API_KEY", "authorization"), ("CODEX_API_KEY", "authorization")],
+    inference: &[
+        ("POST", "/v1/responses"),
+        // Its WebSocket.
+        ("GET", "/v1/responses"),
+        ("POST", "/v1/responses/compact"),
+        ("POST", "/v1/chat/completions"),
+        ("GET", "/v1/models"),
+        ("GET", "/v1/models/{}"),
+    ],
+    routine: &[],
+};
+
+pub static GEMINI: Service = Service {
+    api: Api::Gemini,
+    host: "generativelanguage.googleapis.com",
+    base_url_variable: "GOOGLE_GEMINI_BASE_URL",
+    base_url_path: "",
+    keys: &[("GEMINI_API_KEY", "x-goog-api-key"), ("GOOGLE_GENERATIVE_AI_API_KEY", "x-goog-api-key")],
+    inference: &[
+        ("POST", "/v1beta/models/{}:generateContent"),
+        ("POST", "/v1beta/models/{}:streamGenerateContent"),
+        ("POST", "/v1beta/models/{}:countTokens"),
+        ("GET", "/v1beta/models"),
+        ("GET", "/v1beta/models/{}"),
+    ],
+    routine: &[],
+};
+
+/// What Codex uses with a subscription.
+pub static CHATGPT: Service = Service {
+    api: Api::OpenAi,
+    host: "chatgpt.com",
+    base_url_variable: "",
+    base_url_path: "",
+    keys: &[],
+    inference: &[
+        ("POST", "/backend-api/codex/responses"),
+        ("GET", "/backend-api/codex/responses"),
+        ("POST", "/backend-api/codex/responses/compact"),
+        ("GET", "/backend-api/codex/models"),
+        // Codex starts no turn without it.
+        ("GET", "/backend-api/wham/accounts/check"),
+    ],
+    routine: &["/backend-api/codex/", "/backend-api/ps/", "/backend-api/wham/"],
+};
+
+/// A provider of the user's own for Copilot CLI. It is only ever where the variable says.
+pub static COPILOT_OPENAI: Service = Service {
+    host: "",
+    base_url_variable: "COPILOT_PROVIDER_BASE_URL",
+    keys: &[("COPILOT_PROVIDER_API_KEY", "authorization"), ("COPILOT_PROVIDER_BEARER_TOKEN", "authorization")],
+    ..OPENAI
+};
+
+pub static COPILOT_ANTHROPIC: Service = Service {
+    host: "",
+    base_url_variable: "COPILOT_PROVIDER_BASE_URL",
+    keys: &[("COPILOT_PROVIDER_API_KEY", "x-api-key"), ("COPILOT_PROVIDER_BEARER_TOKEN", "authorization")],
+    ..ANTHROPIC
+};
 
 impl Service {
     /// Compares the bytes as sent, so an encoded or dotted path matches nothing.
@@ -97,6 +134,6 @@ impl Service {
     }
 
     pub fn is_routine(&self, path: &str) -> bool {
-        self.routine.contains(&path)
+        self.routine.iter().any(|start| path.starts_with(start))
     }
 }

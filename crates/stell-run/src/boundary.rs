@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 use stell_changes::{Project, Snapshot};
 use stell_gate::Authority;
 use stell_policy::{Mode, Policy, Size};
-use stell_sandbox::{Limits, Mount, Plan, PrivateCopy};
+use stell_sandbox::{Limits, Plan, PrivateCopy};
 
 use crate::{
     Error, Places, Result,
     access::Access,
     client, environment,
     error::Doing,
+    grants::Scope,
     view::{self, Inputs},
 };
 
@@ -51,7 +52,7 @@ impl Boundary {
         if from_user("guard.") {
             notes.push("this version of stell has no command guard, so [guard] has no effect".into());
         }
-        let access = Access::new(&policy, client::recognise(&command), &mut notes)?;
+        let access = Access::new(places, &project, &policy, client::recognise(&command), &mut notes)?;
         let command = command.iter().map(|word| access.conceal_word(word)).collect();
         Ok(Self {
             project,
@@ -70,29 +71,23 @@ impl Boundary {
         snapshot: Option<&Snapshot>,
         copy: PrivateCopy,
     ) -> Result<Plan> {
-        let mut ca_bundle = self.authority.certificate_pem().to_owned();
-        if self.access.network.has_undecrypted_hosts() {
-            ca_bundle += &Authority::host_roots_pem();
-        }
-        let Self { project, policy, command, .. } = &*self;
+        self.access.network.scopes.push(Scope::Run(id.to_owned()));
+        self.access.network.forget();
+        let (Self { project, policy, command, access, .. }, network) = (&*self, self.access.network.now());
+        let (trust, client) = (self.authority.trust_store(network.has_undecrypted_hosts()), client::recognise(command));
         let program = PathBuf::from(command.first().cloned().unwrap_or_default());
         let inputs = Inputs {
             places,
             project,
             policy,
             snapshot,
-            private_home: places.run(id).join("home"),
+            access,
+            client,
+            run_folder: &places.run(id),
             program: &program,
-            ca_bundle,
+            trust: &trust,
         };
         let mut view = view::build(inputs)?;
-        for step in &mut view.steps {
-            if let Mount::File(content) | Mount::Cover(content) = &mut step.mount
-                && let Ok(text) = str::from_utf8(content)
-            {
-                *content = self.access.conceal(text).into();
-            }
-        }
         let working_folder = if places.current.starts_with(&project.root) { &places.current } else { &project.root };
         view.variables.extend([("STELL_RUN", id.into()), ("PWD", working_folder.into())]);
 
@@ -100,7 +95,7 @@ impl Boundary {
         let plan = Plan {
             steps: view.steps,
             copy,
-            ports: self.access.network.ports().into_iter().collect(),
+            ports: network.ports().into_iter().collect(),
             limits: Limits {
                 memory: bytes(limits.memory),
                 cpus: limits.cpus,
@@ -110,17 +105,22 @@ impl Boundary {
             },
             hostname: "stell".into(),
             interactive: stell_sandbox::is_interactive(),
+            notes_missing_paths: false,
             working_folder: working_folder.clone(),
-            environment: environment::build(policy, client::recognise(command), &self.access, view.variables),
+            environment: environment::build(policy, client, access, view.variables),
             command: command.clone(),
         };
         self.notes.extend(view.notes);
         Ok(plan)
     }
 
+    pub(crate) fn client(&self) -> Option<&'static client::Client> {
+        client::recognise(&self.command)
+    }
+
     /// What is open, in the words of the policy.
     pub fn network(&self) -> Vec<String> {
-        self.access.network.describe()
+        self.access.network.now().describe()
     }
 
     /// The command as it may be recorded.

@@ -1,7 +1,8 @@
 //! A run's environment: an allow-list of the user's variables, and stell's own.
 
-use std::{collections::BTreeMap, env, ffi::OsString};
+use std::{collections::BTreeMap, env, ffi::OsString, os::unix::ffi::OsStringExt};
 
+use stell_changes::without_credentials;
 use stell_policy::Policy;
 
 use crate::{access::Access, client::Client, view::CA_FILE};
@@ -54,6 +55,32 @@ const PASSED: &[&str] = &[
     "VOLTA_HOME",
 ];
 
+const SET: [(&str, &str); 6] = [
+    ("PATH", "/usr/local/bin:/usr/bin:/bin"),
+    // The settings lose this with their credentials, and without it cargo sends no token, not even a placeholder.
+    ("CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS", "cargo:token"),
+    ("ELECTRON_DISABLE_SANDBOX", "1"),
+    ("PUPPETEER_DANGEROUS_NO_SANDBOX", "true"),
+    // The cache is another mount, so uv would try a hard link and warn.
+    ("UV_LINK_MODE", "copy"),
+    // The audit after each install is a POST, which a registry under `read` refuses.
+    ("npm_config_audit", "false"),
+];
+
+/// These may hold a URL with a password in it.
+const REGISTRY_URLS: [&str; 10] = [
+    "GOFLAGS",
+    "GOPRIVATE",
+    "GOPROXY",
+    "GOSUMDB",
+    "NPM_CONFIG_REGISTRY",
+    "PIP_EXTRA_INDEX_URL",
+    "PIP_INDEX_URL",
+    "UV_DEFAULT_INDEX",
+    "UV_INDEX_URL",
+    "npm_config_registry",
+];
+
 /// No one of these reaches every tool.
 const CA_VARIABLES: [&str; 9] = [
     "CARGO_HTTP_CAINFO",
@@ -74,7 +101,9 @@ pub fn build(
     access: &Access,
     own: Vec<(&str, OsString)>,
 ) -> Vec<(OsString, OsString)> {
-    let mut variables: BTreeMap<&str, OsString> = BTreeMap::from([("PATH", "/usr/local/bin:/usr/bin:/bin".into())]);
+    let mut variables: BTreeMap<&str, OsString> = SET.into_iter().map(|(name, value)| (name, value.into())).collect();
+    let without_password = |url: OsString| OsString::from_vec(without_credentials(url.as_encoded_bytes()));
+    variables.extend(REGISTRY_URLS.into_iter().filter_map(|name| Some((name, without_password(env::var_os(name)?)))));
     variables.extend(client.into_iter().flat_map(|client| client.sets).map(|(name, value)| (*name, value.into())));
     let passed = PASSED.iter().chain(client.into_iter().flat_map(|client| client.passes)).copied();
     for name in passed.chain(policy.values.env.pass.iter().map(|name| name.as_str())) {
@@ -83,7 +112,12 @@ pub fn build(
     variables.extend(access.variables.iter().map(|(name, value)| (*name, value.into())));
     variables.extend(CA_VARIABLES.map(|name| (name, CA_FILE.into())));
     variables.extend(own);
-    variables
-        .extend(access.bindings.iter().map(|binding| (binding.variable.as_str(), binding.placeholder.clone().into())));
+    variables.extend(
+        access
+            .bindings
+            .iter()
+            .filter(|binding| !binding.variable.is_empty())
+            .map(|binding| (binding.variable.as_str(), binding.placeholder.clone().into())),
+    );
     variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }

@@ -69,6 +69,12 @@ impl Runs {
             let is_active = store.last_used().and_then(|time| time.elapsed().ok()).is_some_and(|age| age < undo_period);
             collected.freed += store.prune(&in_use, is_active || !in_use.is_empty())?;
         }
+        if undo_period.is_zero() && collected.open == 0 {
+            for caches in entries(&self.places.kept()).iter().map(|project| project.path().join("caches")) {
+                collected.freed += disk_use(&caches, false);
+                remove_tree(&caches)?;
+            }
+        }
         Ok(collected)
     }
 

@@ -1,19 +1,23 @@
 //! Takes a request to a running command, and the command's end to the ledger.
 
-use std::{ffi::OsString, fs, io, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    ffi::OsString, fs, io, net::SocketAddr, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc, time::Duration,
+};
 
 use stell_changes::{
     Changes, Desk, Progress, Project, Source, Store, Workspace, create_private_folder, disk_use, remove_tree,
 };
-use stell_ledger::{Ending, Ledger, NewRun, Status};
-use stell_sandbox::{Cause, Interrupt, Plan, Prepared, PrivateCopy, Sandbox};
+use stell_ledger::{Ending, NewRun, Status};
+use stell_sandbox::{Cause, Interrupt, Mount, Outcome, Plan, Prepared, PrivateCopy, Sandbox};
 
 use crate::{
     Boundary, Error, Places, PolicySources, Result, RunName, Runs, Wanted,
     error::Doing,
     gate::RecordedGate,
+    kept::Kept,
+    learn,
     lock::RunLock,
-    names,
+    names, publish,
     runs::{boot_id, status_of},
     view,
     watchdog::Watchdog,
@@ -29,12 +33,16 @@ pub struct Request {
     /// `Some(None)` continues the project's latest run.
     pub continues: Option<Option<String>>,
     pub timeout: Option<Duration>,
+    pub publish: Vec<u16>,
+    pub learn: bool,
 }
 
 /// A run that is confined and recorded, and whose command has yet to start.
 pub struct Launch {
     pub id: String,
     pub boundary: Boundary,
+    /// Each published port, and where the host reaches it.
+    pub published: Vec<(u16, SocketAddr)>,
     runs: Runs,
     workspace: Workspace,
     sandbox: Sandbox,
@@ -54,6 +62,8 @@ pub struct Ended {
     /// What went wrong after the command had run, and so must not replace its status.
     pub troubles: Vec<Error>,
     pub interrupt: Option<Interrupt>,
+    /// With `learn`, the files that it looked for and did not get.
+    pub missed: Vec<String>,
 }
 
 /// The plan, with no snapshot taken and nothing recorded.
@@ -99,27 +109,40 @@ impl Launch {
 
         let start = || {
             let copy = private_copy(&workspace, &mut boundary)?;
-            sandbox.prepare(boundary.plan(&places, &id, Some(&workspace.snapshot), copy)?)?;
+            let plan = Plan {
+                notes_missing_paths: request.learn,
+                ..boundary.plan(&places, &id, Some(&workspace.snapshot), copy)?
+            };
+            let published = publish::listen(&request.publish, &plan.ports)?;
+            if plan.steps.iter().any(|step| matches!(step.mount, Mount::Layered { .. })) {
+                let work = places.run(&id).join(view::LAYERS_WORK);
+                remove_tree(&work).and_then(|()| create_private_folder(&work))?;
+            }
+            sandbox.prepare(plan)?;
             let mut runs = runs.map_or_else(|| Runs::open(places.clone()), Ok)?;
             boundary.notes.append(&mut runs.recovered);
             let name = request.name.as_ref().map(|name| name.0.as_str());
             let run =
                 NewRun { id: &id, name, project: &boundary.project.root, command: &boundary.command(), boot: &boot };
             runs.ledger.start_run(&run, boundary.to_json())?;
-            Ok(runs)
+            Ok((runs, published))
         };
-        let mut runs = start().inspect_err(abandon_if_new)?;
+        let (mut runs, listeners) = start().inspect_err(abandon_if_new)?;
         if let Err(error) = wait_until_confined(&mut sandbox, &workspace, &mut boundary).inspect_err(abandon_if_new) {
             runs.ledger.end_run(&id, status_before.unwrap_or(Status::Clean), Ending::NotStarted, Some(NOT_STARTED))?;
             return Err(error);
         }
-        Ok(Self { id, boundary, runs, workspace, sandbox, timeout: request.timeout, lock })
+        let published =
+            listeners.iter().filter_map(|(listener, port)| Some((*port, listener.local_addr().ok()?))).collect();
+        sandbox.publish(listeners);
+        Ok(Self { id, boundary, published, runs, workspace, sandbox, timeout: request.timeout, lock })
     }
 
     /// Runs the command to its end.
     pub fn run(self) -> Result<Ended> {
-        let Self { id, boundary, mut runs, workspace, sandbox, timeout, lock: _lock } = self;
-        let Boundary { policy, access, authority, .. } = boundary;
+        let Self { id, boundary, mut runs, workspace, sandbox, timeout, lock: _lock, .. } = self;
+        let command = boundary.command();
+        let Boundary { project, policy, access, authority, .. } = boundary;
         // A real copy starts out as large as the project, which is not the run's doing.
         let allowance =
             |limit: u64| limit + if workspace.is_real_copy() { disk_use(&workspace.written_folder(), true) } else { 0 };
@@ -152,9 +175,10 @@ impl Launch {
                 Cause::OutOfMemory => (Ending::OverMemory, outcome.status),
             },
         };
-        let changes = conclude(&mut runs.ledger, &id, &workspace, ending, Some(exit_code), &mut troubles);
-        let interrupt = outcome?.interrupt;
-        Ok(Ended { id, runs, ending, exit_code, changes, used_gate_since, troubles, interrupt })
+        let changes = conclude(&mut runs, &id, &command, &workspace, ending, Some(exit_code), &mut troubles);
+        let Outcome { interrupt, missed, .. } = outcome?;
+        let missed = learn::files_to_read(&runs.places, &project, &missed);
+        Ok(Ended { id, runs, ending, exit_code, changes, used_gate_since, troubles, interrupt, missed })
     }
 }
 
@@ -184,8 +208,9 @@ fn abandon(places: &Places, id: &str) {
 
 /// Makes a run's work safe on disk, and then records its end. A run that cannot be read counts as waiting for review.
 pub(crate) fn conclude(
-    ledger: &mut Ledger,
+    runs: &mut Runs,
     id: &str,
+    command: &[String],
     workspace: &Workspace,
     ending: Ending,
     exit_code: Option<i32>,
@@ -203,7 +228,9 @@ pub(crate) fn conclude(
             (None, Status::Pending)
         }
     };
-    troubles.extend(ledger.end_run(id, status, ending, exit_code).err().map(Into::into));
+    let kept = Kept::of(&runs.places, workspace.snapshot.root());
+    troubles.extend(kept.keep_history(command, &runs.places.run(id).join("home")).err());
+    troubles.extend(runs.ledger.end_run(id, status, ending, exit_code).err().map(Into::into));
     changes
 }
 
@@ -230,6 +257,9 @@ fn new_workspace(
     }
     let folder = places.run(id);
     create_private_folder(&folder.join("home"))?;
+    if let Some(client) = boundary.client() {
+        Kept::of(places, &boundary.project.root).restore_history(client, &folder.join("home"))?;
+    }
     Ok(Workspace::create(&folder, taken.snapshot)?)
 }
 

@@ -73,6 +73,10 @@ impl Places {
         self.state.join("ledger.db")
     }
 
+    pub(crate) fn kept(&self) -> PathBuf {
+        self.state.join("kept")
+    }
+
     pub(crate) fn stores(&self) -> PathBuf {
         self.state.join("snapshots")
     }

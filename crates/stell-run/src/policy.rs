@@ -72,6 +72,13 @@ impl Places {
         Ok(policy)
     }
 
+    /// The same with what `stell allow` has granted, which a run keeps apart because it can change at any moment.
+    pub fn policy_with_grants(&self, project: &Project, sources: &PolicySources) -> Result<Policy> {
+        let mut policy = self.policy(project, sources)?;
+        policy.add(self.granted_in(project)?, &Layer::Grants);
+        Ok(policy)
+    }
+
     /// Trusts the project's file as it is now; any later edit ends that.
     pub(crate) fn trust(&self, project: &Project) -> Result<Trust> {
         let file = project.root.join(PROJECT_FILE);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use stell_changes::{Accepted, Changes, Desk, Finished, Selection, Workspace};
 use stell_ledger::{Run, Status};
 
-use crate::{Error, Result, Runs, Wanted, runs::status_of};
+use crate::{Error, Result, Runs, Wanted, kept::Kept, runs::status_of};
 
 /// The ledger keeps the count, and this many names.
 const MOST_RECORDED_PATHS: usize = 200;
@@ -62,7 +62,12 @@ impl Runs {
         let (desk, workspace) = (self.desk(run)?, self.workspace(run)?);
         let changes = Changes::of(&workspace)?;
         let (accepted, finished) = desk.accept(&run.id, &workspace, &changes, selection)?;
-        let Some(finished) = finished else { return Ok((accepted, Some(changes))) };
+        // Whoever takes only a part has not vouched for the run.
+        let keep_caches = |places: &crate::Places| match selection.only.is_empty() {
+            true => Kept::of(places, &run.project).keep_caches(&places.run(&run.id).join("home")),
+            false => Ok(()),
+        };
+        let Some(finished) = finished else { return keep_caches(&self.places).map(|()| (accepted, Some(changes))) };
         let names =
             |paths: &[BString]| paths.iter().take(MOST_RECORDED_PATHS).map(ToString::to_string).collect::<Vec<_>>();
         let details = json!({
@@ -71,7 +76,8 @@ impl Runs {
             "moved": names(&accepted.moved),
             "parked": accepted.parked.as_ref().map(|parked| names(&parked.refs)),
         });
-        Ok((accepted, self.record(finished, details)?))
+        let left = self.record(finished, details)?;
+        keep_caches(&self.places).map(|()| (accepted, left))
     }
 
     pub fn reject(&mut self, run: &Run) -> Result<()> {
@@ -96,6 +102,7 @@ impl Runs {
             Some(_) => {
                 let (restored, finished) = desk.undo(&workspace)?;
                 self.record(finished, Value::Null)?;
+                Kept::of(&self.places, &run.project).drop_caches()?;
                 Some(restored)
             }
             None => {

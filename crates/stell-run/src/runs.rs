@@ -142,7 +142,7 @@ impl Runs {
             match Workspace::open(&folder) {
                 // Whoever looks at the run next meets the same trouble, and reports it.
                 Ok(Some(workspace)) => {
-                    drop(conclude(&mut self.ledger, &run.id, &workspace, ending, None, &mut Vec::new()))
+                    drop(conclude(self, &run.id, &run.command, &workspace, ending, None, &mut Vec::new()))
                 }
                 Ok(None) => self.ledger.end_run(&run.id, Status::Clean, ending, None)?,
                 Err(_) => self.ledger.end_run(&run.id, Status::Pending, ending, None)?,

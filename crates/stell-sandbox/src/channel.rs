@@ -38,13 +38,14 @@ pub enum Order {
 pub enum Report {
     Entered,
     NeedsCopy(String),
-    /// Carries the terminal if there is one, then DNS over UDP, DNS over TCP and the plan's ports.
+    /// Carries the terminal if there is one, then the doorway, DNS over UDP, DNS over TCP and the plan's ports.
     Prepared {
         has_terminal: bool,
     },
     /// From the command to init; carries the seccomp listener if there is one.
     Confined,
     Suspended,
+    Missed(Vec<OsString>),
     Exited(i32),
     Signalled(i32),
     Failed(Failure),

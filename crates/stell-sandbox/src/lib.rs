@@ -8,6 +8,7 @@
 
 mod cgroup;
 mod channel;
+mod doorway;
 mod failure;
 mod inside;
 mod plan;
@@ -17,6 +18,7 @@ mod supervise;
 mod sys;
 mod terminal;
 
+pub use doorway::Doorway;
 pub use failure::{Failure, Layer};
 pub use plan::{Identity, Limits, Mount, Plan, PrivateCopy, Step};
 pub use sandbox::{Listeners, Prepared, Sandbox};

@@ -16,6 +16,8 @@ pub struct Plan {
     pub hostname: String,
     /// Whether the run takes over the terminal, keys and all.
     pub interactive: bool,
+    /// Slows every open down, so it is for finding out what a command needs.
+    pub notes_missing_paths: bool,
     #[serde(with = "path_as_bytes")]
     pub working_folder: PathBuf,
     pub environment: Vec<(OsString, OsString)>,
@@ -35,6 +37,13 @@ pub enum Mount {
     ReadOnly,
     /// A folder of stell's that outlives the run.
     Writable(#[serde(with = "path_as_bytes")] PathBuf),
+    /// Shows `lowers`, top first, under what the run writes there, which stays in the [`Self::Writable`] folder around
+    /// it. Where an overlay cannot serve, there is only that. `work` must not exist yet.
+    Layered {
+        lowers: Vec<OsString>,
+        upper: OsString,
+        work: OsString,
+    },
     /// Memory that ends with the run, of at most this many bytes.
     Scratch(Option<u64>),
     /// The plan's private copy.
@@ -42,6 +51,8 @@ pub enum Mount {
     Link(#[serde(with = "path_as_bytes")] PathBuf),
     /// A new file, in a folder that is not the host's.
     File(Vec<u8>),
+    /// The same, and executable.
+    Script(Vec<u8>),
     /// Other content for a file of the host's.
     Cover(Vec<u8>),
     /// Makes a file or folder of the host's unreadable.
@@ -98,7 +109,8 @@ impl fmt::Display for Mount {
             Self::Scratch(_) => "scratch",
             Self::Project => "private copy",
             Self::Link(_) => "link",
-            Self::File(_) => "generated",
+            Self::File(_) | Self::Script(_) => "generated",
+            Self::Layered { .. } => "private layer",
             Self::Cover(_) => "replaced",
             Self::Mask => "masked",
             Self::Devices => "own devices",

@@ -13,7 +13,7 @@ use rustix::{
 };
 
 use crate::{
-    Failure, Identity, Layer, Plan, Running, Step,
+    Doorway, Failure, Identity, Layer, Plan, Running, Step,
     cgroup::Cgroups,
     channel::{Channel, MOST_DESCRIPTORS, Order, Report},
     failure::During,
@@ -35,11 +35,19 @@ pub struct Listeners {
     pub dns_udp: UdpSocket,
     pub dns_tcp: TcpListener,
     pub ports: Vec<TcpListener>,
+    pub doorway: Doorway,
+    /// On the host's loopback, each with the run's port that it stands for.
+    pub published: Vec<(TcpListener, u16)>,
 }
 
 impl Listeners {
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.ports.iter().chain([&self.dns_tcp]).map(AsFd::as_fd).chain([self.dns_udp.as_fd()])
+        self.ports
+            .iter()
+            .chain(self.published.iter().map(|(listener, _)| listener))
+            .chain([&self.dns_tcp])
+            .map(AsFd::as_fd)
+            .chain([self.dns_udp.as_fd()])
     }
 }
 
@@ -81,8 +89,8 @@ impl Sandbox {
 
     /// Hands over the whole plan, after [`Self::begin`], and returns at once.
     pub fn prepare(&mut self, mut plan: Plan) -> Result<(), Failure> {
-        if plan.ports.len() + 3 > MOST_DESCRIPTORS {
-            return Err(Failure::new(Layer::Network, "listen on every granted port", "there are more than 250"));
+        if plan.ports.len() + 4 > MOST_DESCRIPTORS {
+            return Err(Failure::new(Layer::Network, "listen on every granted port", "there are more than 249"));
         }
         self.interactive = plan.interactive;
         self.cgroups = Cgroups::enforce(self.init, &mut plan.limits)?;
@@ -97,15 +105,28 @@ impl Sandbox {
                 (Report::Prepared { has_terminal }, descriptors) => {
                     let mut descriptors = descriptors.into_iter();
                     self.terminal = if has_terminal { descriptors.next() } else { None };
-                    let (Some(udp), Some(tcp)) = (descriptors.next(), descriptors.next()) else {
+                    let [Some(doorway), Some(udp), Some(tcp)] = [(); 3].map(|()| descriptors.next()) else {
                         return Err(Failure::new(Layer::Network, "take over the listeners", "they did not arrive"));
                     };
                     let ports = descriptors.map(Into::into).collect();
-                    self.listeners = Some(Listeners { dns_udp: udp.into(), dns_tcp: tcp.into(), ports });
+                    self.listeners = Some(Listeners {
+                        dns_udp: udp.into(),
+                        dns_tcp: tcp.into(),
+                        ports,
+                        doorway: Doorway(Channel(doorway.into()).into()),
+                        published: Vec::new(),
+                    });
                     return Ok(Prepared::Ready);
                 }
                 _ => {}
             }
+        }
+    }
+
+    /// Call this once the sandbox is ready.
+    pub fn publish(&mut self, published: Vec<(TcpListener, u16)>) {
+        if let Some(listeners) = &mut self.listeners {
+            listeners.published = published;
         }
     }
 

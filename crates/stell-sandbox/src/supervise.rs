@@ -1,6 +1,7 @@
 //! The host's side of a running command: signals, the terminal and the clock.
 
 use std::{
+    ffi::OsString,
     os::fd::{AsFd, OwnedFd},
     time::{Duration, Instant},
 };
@@ -33,8 +34,10 @@ pub enum Cause {
     OutOfMemory,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Outcome {
+    /// If the plan asked for them, the paths that the run looked for in vain.
+    pub missed: Vec<OsString>,
     pub cause: Cause,
     pub status: i32,
     pub interrupt: Option<Interrupt>,
@@ -103,7 +106,7 @@ impl Running {
     /// `on_traffic` gets the listeners when the first packet arrives: most short commands never use the network.
     pub fn wait(mut self, on_traffic: impl FnOnce(Listeners)) -> Result<Outcome, Failure> {
         let mut on_traffic = Some(on_traffic);
-        let mut interrupt = None;
+        let (mut interrupt, mut missed) = (None, Vec::new());
         let status = loop {
             let (has_report, has_traffic) = self.sleep()?;
             if has_traffic && let Some((serve, listeners)) = on_traffic.take().zip(self.sandbox.listeners.take()) {
@@ -129,6 +132,7 @@ impl Running {
                         break 128 + signal;
                     }
                     Some((Report::Failed(failure), _)) => return Err(failure),
+                    Some((Report::Missed(paths), _)) => missed = paths,
                     Some((Report::Suspended, _)) => self.suspend(),
                     Some(_) => {}
                     None => {
@@ -144,7 +148,7 @@ impl Running {
             relay.drain();
         }
         let starved = status == KILLED && self.cause == Cause::Exited && self.sandbox.cgroups.ran_out_of_memory();
-        Ok(Outcome { cause: if starved { Cause::OutOfMemory } else { self.cause }, status, interrupt })
+        Ok(Outcome { cause: if starved { Cause::OutOfMemory } else { self.cause }, status, interrupt, missed })
     }
 
     /// Returns whether init has something to say, and whether a listener has traffic.

@@ -11,7 +11,7 @@ mod verbs;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{failure::Failure, output::Output};
 
@@ -53,6 +53,14 @@ enum Verb {
     Log(verbs::log::Arguments),
     /// Remove the files of reviewed runs, and snapshots that nothing uses
     Gc(verbs::gc::Arguments),
+    /// Open a host, also to runs that are under way
+    Allow(verbs::allow::Arguments),
+    /// Write a first policy, which lets your package managers fetch
+    Init,
+    /// Try each layer on this machine, and say how to fix what fails
+    Doctor(verbs::doctor::Arguments),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Let this project's stell.toml, as it is now, widen what runs may do
     Trust(verbs::trust::Arguments),
     /// Show the policy in force, or the schema of its files
@@ -84,6 +92,14 @@ fn main() -> ExitCode {
         Verb::Stop(arguments) => verbs::stop::execute(arguments, output),
         Verb::Log(arguments) => verbs::log::execute(arguments, output),
         Verb::Gc(arguments) => verbs::gc::execute(arguments, output),
+        Verb::Allow(arguments) => verbs::allow::execute(arguments, output),
+        Verb::Init => verbs::init::execute(output),
+        Verb::Doctor(arguments) => verbs::doctor::execute(arguments, output),
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "stell", &mut script);
+            output.line(String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
         Verb::Trust(arguments) => verbs::trust::execute(arguments, output),
         Verb::Policy(arguments) => verbs::policy::execute(arguments, output),
     };

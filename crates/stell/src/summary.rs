@@ -101,7 +101,7 @@ pub fn ignored_line(changes: &Changes) -> Option<String> {
 }
 
 pub fn refusal_lines(refusals: &[(Refusal, u64)]) -> Vec<String> {
-    let describe = |(Refusal { what, rule, reason, remedy }, times): &(Refusal, u64)| {
+    let describe = |(Refusal { what, rule, reason, remedy, .. }, times): &(Refusal, u64)| {
         let times = if *times > 1 { format!(" ({times} times)") } else { String::new() };
         visible(format!(
             "refused {}{times}: {reason} (rule {rule}). Fix: {}",

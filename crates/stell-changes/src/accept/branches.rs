@@ -5,6 +5,7 @@ use bstr::{BString, ByteSlice};
 use super::{
     git_edits::{GitEdits, checked_out, import},
     select::Chosen,
+    signing::Signatures,
 };
 use crate::{
     Changes, Error, Project, Result, Workspace,
@@ -40,6 +41,7 @@ pub struct GitPlan {
     pub edits: GitEdits,
     pub moved: Vec<BString>,
     pub switched: bool,
+    pub signed: usize,
     pub parked: Option<Parked>,
     /// The run's refs, and its index, need no further review.
     pub settles_refs: bool,
@@ -48,7 +50,8 @@ pub struct GitPlan {
 
 pub fn plan(run: &str, workspace: &Workspace, changes: &Changes, chosen: &Chosen) -> Result<GitPlan> {
     let (history, claims) = (&changes.history, &changes.history.claims);
-    let Some(base) = Refs::read(&changes.views.baseline.entry(b".git")?.view)?.filter(|_| !history.is_empty()) else {
+    let Some(mut base) = Refs::read(&changes.views.baseline.entry(b".git")?.view)?.filter(|_| !history.is_empty())
+    else {
         return Ok(GitPlan::default());
     };
     let project = Project::at(workspace.snapshot.root());
@@ -64,8 +67,13 @@ pub fn plan(run: &str, workspace: &Workspace, changes: &Changes, chosen: &Chosen
     let user = Repository { refs: Refs::ask(&git)?, git, folders, index };
     let Repository { git, refs: host, index, .. } = &user;
 
+    let mut signatures = Signatures::of(workspace)?;
+    base.rename(|id| signatures.on_host(id));
+    let as_on_host =
+        |change: &RefChange| RefChange { old: change.old.as_ref().map(|id| signatures.on_host(id)), ..change.clone() };
+    let refs: Vec<RefChange> = claims.refs.iter().map(as_on_host).collect();
     let (movable, always_parked): (Vec<&RefChange>, Vec<&RefChange>) =
-        claims.refs.iter().partition(|change| may_move(change, &base, host));
+        refs.iter().partition(|change| may_move(change, &base, host));
     let has_moves = !movable.is_empty() || claims.new_head.is_some();
     let staged_paths = claims.staged.iter().map(|change| &change.path).filter(|_| claims.new_head.is_some());
     let left_out = history.touched.iter().chain(staged_paths).find(|path| chosen.leaves_out(path));
@@ -90,8 +98,9 @@ pub fn plan(run: &str, workspace: &Workspace, changes: &Changes, chosen: &Chosen
         parked.push(parking_name(change));
     }
     if reason.is_none() {
+        plan.signed = if movable.is_empty() { 0 } else { signatures.sign(git, workspace, history)? };
         for change in movable {
-            plan.edits.set(host, &change.name, Some(&change.new));
+            plan.edits.set(host, &change.name, Some(&signatures.on_host(&change.new)));
             plan.edits.set(host, &parking_name(change), None);
             plan.moved.push(change.short_name().into());
         }

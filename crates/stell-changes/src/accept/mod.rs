@@ -12,6 +12,7 @@ mod git_edits;
 mod journal;
 mod merge;
 mod select;
+mod signing;
 
 use std::{
     ffi::OsString,
@@ -62,6 +63,7 @@ pub struct Accepted {
     /// Sensitive paths that still wait.
     pub held_back: Vec<BString>,
     pub commits: usize,
+    pub signed: usize,
     pub staged: usize,
     pub moved: Vec<BString>,
     pub switched_to: Option<BString>,
@@ -129,6 +131,7 @@ impl Desk {
             applied: applied.map(|change| change.path.clone()).collect(),
             held_back: chosen.held_back(),
             commits: if git.moved.is_empty() { 0 } else { changes.history.commits.len() },
+            signed: git.signed,
             staged: git.edits.staged(),
             moved: std::mem::take(&mut git.moved),
             switched_to: changes.history.new_branch().filter(|_| git.switched).map(Into::into),

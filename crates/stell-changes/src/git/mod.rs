@@ -30,12 +30,13 @@ pub type Id = String;
 pub struct Git {
     project: PathBuf,
     variables: Vec<(&'static str, OsString)>,
+    may_prompt: bool,
 }
 
 impl Git {
     /// Git as the user would run it in their project, but with no hook or monitor.
     pub fn in_project(root: &Path) -> Self {
-        Self { project: root.to_owned(), variables: Vec::new() }
+        Self { project: root.to_owned(), variables: Vec::new(), may_prompt: false }
     }
 
     /// Git on a repository of stell's, with none of the user's settings.
@@ -49,6 +50,11 @@ impl Git {
     pub fn with(mut self, variable: &'static str, value: impl AsRef<OsStr>) -> Self {
         self.variables.push((variable, value.as_ref().to_owned()));
         self
+    }
+
+    /// For a command that may ask for a passphrase.
+    pub fn in_foreground(self) -> Self {
+        Self { may_prompt: true, ..self }
     }
 
     pub fn borrowing_from(self, object_folders: &[PathBuf]) -> Self {
@@ -96,8 +102,10 @@ impl Git {
             .args(arguments)
             .envs([("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_NO_LAZY_FETCH", "1"), ("LC_ALL", "C")])
             .envs(self.variables.iter().cloned())
-            .stdin(Stdio::from(stdin))
-            .process_group(0);
+            .stdin(Stdio::from(stdin));
+        if !self.may_prompt {
+            command.process_group(0);
+        }
         Ok(command)
     }
 }

@@ -101,6 +101,11 @@ impl Refs {
         }
     }
 
+    pub fn rename(&mut self, new_id: impl Fn(&Id) -> Id) {
+        let detached = if let Head::Detached(id) = &mut self.head { Some(id) } else { None };
+        self.all.values_mut().chain(detached).for_each(|id| *id = new_id(id));
+    }
+
     pub fn head_commit(&self) -> Option<&Id> {
         match &self.head {
             Head::Branch(name) => self.all.get(name),

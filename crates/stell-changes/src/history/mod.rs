@@ -63,6 +63,8 @@ pub struct History {
     /// For each ref, what it holds at the touched paths where that is new.
     pub(crate) tips: Vec<(BString, BString, Option<Staged>)>,
     pub(crate) has_submodule_commits: bool,
+    /// New commits that the run fetched or pushed.
+    pub(crate) on_remotes: BTreeSet<Id>,
     /// A branch now has nothing in common with what it was.
     pub(crate) replaces_history: bool,
 }
@@ -125,7 +127,9 @@ impl History {
             return Ok(known);
         }
         let _ = std::fs::remove_file(&cache);
-        match quarantine::check(workspace, views, &claims).and_then(|git| Self::describe(&git, claims, &old)) {
+        match quarantine::check(workspace, views, &claims).and_then(|on_remotes| {
+            Ok(Self { on_remotes, ..Self::describe(&quarantine::checked(workspace), claims, &old)? })
+        }) {
             Ok(history) => {
                 let history = Self { has_submodule_commits, ..history };
                 stored::save(&cache, &history, Survives::Kill).map(|()| history)
@@ -148,7 +152,17 @@ impl History {
             let revisions = git::as_lines(tips.chain(old.exclusions()));
             let format = "--format=%x00%H%x00%an%x00%s.";
             let log = git.feed(
-                &[&"log", &"--stdin", &"-z", &"--name-only", &"--no-renames", &"-c", &"--root", &format],
+                &[
+                    &"log",
+                    &"--stdin",
+                    &"-z",
+                    &"--name-only",
+                    &"--no-renames",
+                    &"-c",
+                    &"--root",
+                    &"--topo-order",
+                    &format,
+                ],
                 &revisions,
             )?;
             history.commits = parse_log(&log);

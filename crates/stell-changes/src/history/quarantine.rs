@@ -4,7 +4,7 @@
 //! reach is packed, and a strict `index-pack` then works out each object's name from its content and checks its form
 //! and its links. Everything after that reads the checked pack alone.
 
-use std::{fs, os::fd::AsFd, path::PathBuf};
+use std::{collections::BTreeSet, fs, os::fd::AsFd, path::PathBuf};
 
 use bstr::ByteSlice;
 
@@ -13,7 +13,7 @@ use crate::{
     Kind, Result, Version, Workspace,
     error::At,
     files,
-    git::{self, Git, Refs, index::SUBMODULE_MODE},
+    git::{self, Git, Id, Refs, index::SUBMODULE_MODE},
     path,
     view::{self, Transfer, View},
     workspace::Views,
@@ -37,8 +37,8 @@ pub fn checked(workspace: &Workspace) -> Git {
     Git::in_scratch(workspace.snapshot.root(), &repository).borrowing_from(&object_folders(workspace))
 }
 
-/// Returns [`checked`] once the claims have passed.
-pub fn check(workspace: &Workspace, views: &Views, claims: &Claims) -> Result<Git> {
+/// Returns the new commits that the run's remote-tracking branches have.
+pub fn check(workspace: &Workspace, views: &Views, claims: &Claims) -> Result<BTreeSet<Id>> {
     let repository = workspace.folder.join(REPOSITORY);
     let (base, unchecked) = (views.snapshot.entry(b".git")?.view, repository.join("unchecked"));
     files::remove_tree(&repository)?;
@@ -74,8 +74,20 @@ pub fn check(workspace: &Workspace, views: &Views, claims: &Claims) -> Result<Gi
     let pack = repository.join(format!("objects/pack/pack-{name}.pack"));
     fs::rename(unchecked.join(format!("wanted-{name}.pack")), &pack).at("move", &pack)?;
     checked.run(&[&"index-pack", &"--strict", &pack])?;
+    let in_run = Refs::read(&views.run.entry(b".git")?.view)?.map(|refs| refs.all).unwrap_or_default();
+    let is_new = |name: &[u8], id: &Id| {
+        name.starts_with(b"refs/remotes/") && known.as_ref().and_then(|known| known.get(name)) != Some(id)
+    };
+    let remotes: Vec<Id> = in_run.into_iter().filter(|(name, id)| is_new(name, id)).map(|(_, id)| id).collect();
+    let list = || {
+        raw.feed(
+            &[&"rev-list", &"--stdin"],
+            &git::as_lines(remotes.iter().cloned().chain(known.iter().flat_map(Refs::exclusions))),
+        )
+    };
+    let on_remotes = if remotes.is_empty() { Vec::new() } else { list().unwrap_or_default() };
     files::remove_tree(&unchecked)?;
-    Ok(checked)
+    Ok(on_remotes.lines().map(|id| id.to_str_lossy().into()).collect())
 }
 
 impl Claims {

@@ -1,5 +1,7 @@
 //! The files that a run sees. It is an allow-list: what no step names does not exist.
 
+mod caches;
+mod filter;
 mod grants;
 mod root_only;
 mod settings;
@@ -12,14 +14,17 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+pub use caches::WORK as LAYERS_WORK;
+pub use filter::filtered;
 pub use grants::visibility;
-pub use settings::filtered;
+pub use settings::IN_HOME as SETTINGS_IN_HOME;
 use stell_changes::{Project, Snapshot};
+use stell_gate::TrustStore;
 use stell_policy::Policy;
 use stell_sandbox::{Mount, Step};
 pub use system::base;
 
-use crate::{Places, Result};
+use crate::{Places, Result, access::Access, client::Client};
 
 pub const CA_FILE: &str = "/run/stell/ca.pem";
 const MOST_LINKS: usize = 40;
@@ -30,9 +35,11 @@ pub struct Inputs<'a> {
     pub policy: &'a Policy,
     /// Missing in a dry run.
     pub snapshot: Option<&'a Snapshot>,
-    pub private_home: PathBuf,
+    pub access: &'a Access,
+    pub client: Option<&'a Client>,
+    pub run_folder: &'a Path,
     pub program: &'a Path,
-    pub ca_bundle: String,
+    pub trust: &'a TrustStore,
 }
 
 pub struct FileView {
@@ -44,21 +51,26 @@ pub struct FileView {
 struct Builder<'a> {
     places: &'a Places,
     project: &'a Project,
+    access: &'a Access,
+    run_folder: &'a Path,
+    trust: &'a TrustStore,
     view: FileView,
 }
 
 pub fn build(inputs: Inputs) -> Result<FileView> {
-    let Inputs { places, project, snapshot, .. } = inputs;
+    let Inputs { places, project, snapshot, access, run_folder, trust, .. } = inputs;
     let view =
         FileView { steps: Vec::new(), variables: vec![("HOME", places.home_inside().into())], notes: Vec::new() };
-    let mut builder = Builder { places, project, view };
+    let mut builder = Builder { places, project, access, run_folder, trust, view };
     builder.add(&project.root, Mount::Project);
-    builder.add(places.home_inside(), Mount::Writable(inputs.private_home));
+    builder.add(places.home_inside(), Mount::Writable(run_folder.join("home")));
     builder.view.steps.extend(base(inputs.policy));
-    builder.add_system(inputs.ca_bundle, snapshot.is_some());
+    builder.add_system(snapshot.is_some());
     builder.add_toolchains(inputs.program);
     builder.add_grants(inputs.policy)?;
     builder.add_settings(snapshot);
+    builder.add_caches();
+    inputs.client.inspect(|client| builder.add_client(client));
     for borrowed in snapshot.iter().flat_map(|snapshot| &snapshot.borrowed) {
         builder.show(borrowed.as_ref());
     }
@@ -92,6 +104,17 @@ impl Builder<'_> {
     /// Resolves `path` and repeats inside each link on the way. Returns `None` if it does not exist, or if it leads
     /// through the project, where an agent may have chosen what comes next.
     fn follow(&mut self, path: &Path) -> Option<PathBuf> {
+        let (real, links) = self.trace(path)?;
+        links.into_iter().for_each(|(at, target)| self.add(at, Mount::Link(target)));
+        Some(real)
+    }
+
+    /// Like [`Self::follow`], for what enters under another name.
+    fn resolve(&self, path: &Path) -> Option<PathBuf> {
+        self.trace(path).map(|(real, _)| real)
+    }
+
+    fn trace(&self, path: &Path) -> Option<(PathBuf, Vec<(PathBuf, PathBuf)>)> {
         let (mut real, mut rest, mut links) = (PathBuf::new(), path.to_owned(), Vec::new());
         while let Some(component) = rest.components().next() {
             let tail = rest.components().skip(1).collect();
@@ -112,10 +135,7 @@ impl Builder<'_> {
                 Err(_) => return None,
             };
         }
-        for (at, target) in links {
-            self.add(at, Mount::Link(target));
-        }
-        Some(real)
+        Some((real, links))
     }
 
     /// Sorts the steps, and drops those that another makes needless or impossible.
@@ -130,7 +150,11 @@ impl Builder<'_> {
             let is_kept = match (around, &step.mount) {
                 (Some(Mount::Project), _) => false,
                 (_, Mount::Mask | Mount::Cover(_)) => around == Some(&Mount::ReadOnly),
-                (Some(Mount::ReadOnly | Mount::Link(_)), Mount::ReadOnly | Mount::Link(_) | Mount::File(_)) => false,
+                (
+                    Some(Mount::ReadOnly | Mount::Link(_)),
+                    Mount::ReadOnly | Mount::Link(_) | Mount::File(_) | Mount::Layered { .. },
+                ) => false,
+                (Some(Mount::Layered { .. }), Mount::Link(_)) => false,
                 _ => true,
             };
             // Masking a folder would cut off a HOME or project inside it, which replace the host's anyway.

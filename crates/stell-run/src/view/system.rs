@@ -26,6 +26,8 @@ const CA_BUNDLES: [&str; 3] = [
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/ssl/ca-bundle.pem",
 ];
+const BROWSERS: [&str; 4] = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];
+const SHIMS: &str = "/run/stell/bin";
 const HOSTS: &str = "127.0.0.1 localhost stell\n::1 localhost ip6-localhost ip6-loopback\n";
 
 /// The steps that every run begins with, in order.
@@ -45,7 +47,8 @@ pub fn base(policy: &Policy) -> Vec<Step> {
 }
 
 impl Builder<'_> {
-    pub(super) fn add_system(&mut self, ca_bundle: String, may_write: bool) {
+    pub(super) fn add_system(&mut self, may_write: bool) {
+        let ca_bundle = self.trust.pem();
         let identity = Identity::current();
         self.cover("/etc/hosts", HOSTS);
         self.cover("/etc/resolv.conf", "nameserver 127.0.0.1\n");
@@ -53,6 +56,9 @@ impl Builder<'_> {
             self.cover(bundle, ca_bundle.clone());
         }
         self.add(CA_FILE, Mount::File(ca_bundle.into()));
+        self.cover_java_trust("/etc/ssl/certs/java/cacerts".as_ref());
+        self.cover_java_trust("/etc/pki/ca-trust/extracted/java/cacerts".as_ref());
+        self.add_browsers();
         self.add_account(identity);
         // What the user owns there may be private, and root owns all of it; of those, only toolchains enter.
         for entry in fs::read_dir("/opt").into_iter().flatten().flatten().filter(|_| !identity.started_by_root) {
@@ -69,6 +75,28 @@ impl Builder<'_> {
     pub(super) fn cover(&mut self, file: impl AsRef<Path>, content: impl Into<Vec<u8>>) {
         if file.as_ref().symlink_metadata().is_ok_and(|found| !found.is_dir()) {
             self.add(file.as_ref(), Mount::Cover(content.into()));
+        }
+    }
+
+    /// Java reads no variable for this, short of one that it announces on every start.
+    pub(super) fn cover_java_trust(&mut self, store: &Path) {
+        if store.symlink_metadata().is_ok_and(|found| found.is_file()) {
+            self.add(store, Mount::Cover(self.trust.java()));
+        }
+    }
+
+    /// Chromium's own sandbox needs user namespaces, and the run is one already.
+    fn add_browsers(&mut self) {
+        let installed: Vec<&str> =
+            BROWSERS.into_iter().filter(|name| Path::new("/usr/bin").join(name).exists()).collect();
+        for name in &installed {
+            let script = format!("#!/bin/sh\nexec /usr/bin/{name} --no-sandbox \"$@\"\n");
+            self.add(Path::new(SHIMS).join(name), Mount::Script(script.into()));
+        }
+        if !installed.is_empty() {
+            let mut path = std::ffi::OsString::from(format!("{SHIMS}:"));
+            path.push(env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into()));
+            self.view.variables.push(("PATH", path));
         }
     }
 

@@ -66,6 +66,19 @@ impl Builder<'_> {
         };
         let interpreter = program.as_ref().and_then(|program| self.interpreter_of(program));
         program.iter().chain(&interpreter).for_each(|program| self.add_program(program));
+        if let Some(java) = env::var_os("JAVA_HOME")
+            .map(PathBuf::from)
+            .filter(|java| java.is_absolute())
+            .and_then(|java| self.follow(&java))
+        {
+            self.add_installation(&java);
+            self.cover_java_trust(&java.join("lib/security/cacerts"));
+        }
+        if let Some(nvm) =
+            env::var_os("NVM_DIR").map(PathBuf::from).filter(|nvm| nvm.is_absolute() && nvm.join("nvm.sh").exists())
+        {
+            self.follow_and_show(&nvm);
+        }
         if Path::new("/usr/bin/rustup").exists() {
             self.add_rustup("/usr/bin".as_ref());
         }
@@ -108,6 +121,7 @@ impl Builder<'_> {
         let has = |name: &str| plain.iter().any(|entry| entry.file_name() == name);
         if MARKERS.iter().any(|(name, below)| has(name) && parent.join(name).join(below).exists()) && self.show(parent)
         {
+            self.cover_java_trust(&parent.join("lib/security/cacerts"));
             return self.cover_settings(&parent.join("conf/settings.xml"));
         }
         // ~/.local/share holds every application's data.

@@ -25,28 +25,24 @@ use crate::{
     sys,
 };
 
-/// Returns once the program is running, with its seccomp listener if `watch_renames`.
-pub fn start(plan: &Plan, watch_renames: bool) -> Result<(Pid, Option<OwnedFd>), Failure> {
+/// Returns the command's process, with its seccomp listener if `can_listen`. Should the program turn out not to start,
+/// the channel says why.
+pub fn start(plan: &Plan, can_listen: bool) -> Result<(Pid, Option<OwnedFd>, Channel), Failure> {
     let step = "start the command";
     let (channel, far_end) = Channel::pair().during(Layer::Command, step)?;
     let child = || {
-        let failure = confine(plan, watch_renames, &far_end).err().unwrap_or_else(|| execute(plan));
+        let failure = confine(plan, can_listen, &far_end).err().unwrap_or_else(|| execute(plan));
         i32::from(far_end.send(&Report::Failed(failure), &[]).is_err())
     };
     let pid = sys::fork(0, child).during(Layer::Command, step)?;
     drop(far_end);
-    let mut listener = None;
-    // A successful exec closes the far end.
-    while let Some((report, mut descriptors)) = channel.receive().during(Layer::Command, step)? {
-        match report {
-            Report::Failed(failure) => return Err(failure),
-            _ => listener = descriptors.pop(),
-        }
+    match channel.receive().during(Layer::Command, step)? {
+        Some((Report::Failed(failure), _)) => Err(failure),
+        report => Ok((pid, report.and_then(|(_, mut descriptors)| descriptors.pop()), channel)),
     }
-    Ok((pid, listener))
 }
 
-fn confine(plan: &Plan, watch_renames: bool, init: &Channel) -> Result<(), Failure> {
+fn confine(plan: &Plan, can_listen: bool, init: &Channel) -> Result<(), Failure> {
     process::setpgid(None, None).during(Layer::Command, "start a process group")?;
     if isatty(stdin()) {
         sys::block_only(&[Signal::TTOU]);
@@ -58,10 +54,15 @@ fn confine(plan: &Plan, watch_renames: bool, init: &Channel) -> Result<(), Failu
     if let Some(cpus) = plan.limits.cpus {
         pin(cpus as usize).during(Layer::Limits, "pin the run to its processors")?;
     }
-    let options = Options { watch_renames, freeze_affinity: plan.limits.cpus.is_some() };
+    verify_before_filter()?;
+    let options = Options {
+        watch_renames: can_listen,
+        watch_opens: can_listen && plan.notes_missing_paths,
+        freeze_affinity: plan.limits.cpus.is_some(),
+    };
     let listener =
-        sys::install_filter(&filter::program(options), watch_renames).during(Layer::Seccomp, "install the filter")?;
-    verify()?;
+        sys::install_filter(&filter::program(options), can_listen).during(Layer::Seccomp, "install the filter")?;
+    confirm(Layer::Seccomp, "the filter refuses what it should", sys::keyring_is_refused())?;
     init.send(&Report::Confined, listener.as_ref().map(AsFd::as_fd).as_slice())
         .during(Layer::Seccomp, "pass on the listener")?;
     set_limits(&plan.limits)
@@ -94,32 +95,26 @@ fn set_limits(limits: &Limits) -> Result<(), Failure> {
     Ok(())
 }
 
+fn confirm(layer: Layer, claim: &str, holds: bool) -> Result<(), Failure> {
+    if holds { Ok(()) } else { Err(Failure::new(layer, format!("confirm that {claim}"), "the check failed")) }
+}
+
 /// Asks the kernel instead of trusting that the steps worked: an outer filter can make any of them a silent no-op.
-fn verify() -> Result<(), Failure> {
-    let is_refused = |outcome: io::Result<()>| outcome.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-    let checks = [
-        (
-            Layer::Namespaces,
-            "the run is not root and has its own processes",
-            !process::getuid().is_root() && process::getppid() == Some(Pid::INIT),
-        ),
-        (
-            Layer::Privileges,
-            "the run has no capabilities",
-            thread::capabilities(None).is_ok_and(|sets| sets.permitted.is_empty()),
-        ),
-        (Layer::Privileges, "the run cannot gain privileges", thread::no_new_privs() == Ok(true)),
-        (
-            Layer::Landlock,
-            "Landlock refuses what it should",
-            is_refused(fs::File::options().read(true).write(true).open(super::landlock::CANARY).map(drop)),
-        ),
-        (Layer::Seccomp, "the filter refuses what it should", sys::keyring_is_refused()),
-    ];
-    match checks.into_iter().find(|(.., holds)| !holds) {
-        Some((layer, claim, _)) => Err(Failure::new(layer, format!("confirm that {claim}"), "the check failed")),
-        None => Ok(()),
-    }
+fn verify_before_filter() -> Result<(), Failure> {
+    let is_apart = !process::getuid().is_root() && process::getppid() == Some(Pid::INIT);
+    confirm(Layer::Namespaces, "the run is not root and has its own processes", is_apart)?;
+    confirm(
+        Layer::Privileges,
+        "the run has no capabilities",
+        thread::capabilities(None).is_ok_and(|sets| sets.permitted.is_empty()),
+    )?;
+    confirm(Layer::Privileges, "the run cannot gain privileges", thread::no_new_privs() == Ok(true))?;
+    let canary = fs::File::options().read(true).write(true).open(super::landlock::CANARY);
+    confirm(
+        Layer::Landlock,
+        "Landlock refuses what it should",
+        canary.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied),
+    )
 }
 
 fn execute(plan: &Plan) -> Failure {

@@ -59,9 +59,12 @@ const RENAMES: &[c_long] = &[
     libc::SYS_renameat2,
 ];
 
+pub const OPENS: &[c_long] = &[libc::SYS_execve, libc::SYS_newfstatat, libc::SYS_openat, libc::SYS_statx];
+
 #[derive(Clone, Copy)]
 pub struct Options {
     pub watch_renames: bool,
+    pub watch_opens: bool,
     pub freeze_affinity: bool,
 }
 
@@ -131,6 +134,9 @@ pub fn program(options: Options) -> Vec<sock_filter> {
     ];
     if options.watch_renames {
         parts.push(on_calls(RENAMES, &[answer(SECCOMP_RET_USER_NOTIF)]));
+    }
+    if options.watch_opens {
+        parts.push(on_calls(OPENS, &[answer(SECCOMP_RET_USER_NOTIF)]));
     }
     if options.freeze_affinity {
         parts.push(on_calls(&[libc::SYS_sched_setaffinity], &[answer(refuse)]));

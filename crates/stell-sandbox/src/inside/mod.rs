@@ -1,12 +1,14 @@
 //! The sandbox's init: it builds the sandbox, starts the command, and takes everything with it when it ends.
 
 mod command;
+mod duties;
 mod filter;
 mod landlock;
 mod mounts;
 mod network;
 mod renames;
 mod streams;
+mod watch;
 
 use std::{
     fs::{self, File},
@@ -16,17 +18,16 @@ use std::{
 };
 
 use rustix::{
-    event::{PollFd, PollFlags, poll},
     io::Errno,
-    process::{self, DumpableBehavior, Pid, Signal, WaitOptions},
+    process::{self, DumpableBehavior, Signal, WaitOptions},
     pty::{self, OpenptFlags},
     stdio,
     termios::{self, LocalModes, OptionalActions, OutputModes},
     thread::{self, CapabilitySet, CapabilitySets, UnshareFlags},
 };
 
-pub(crate) use self::landlock::landlock_version;
-use self::{mounts::Root, renames::Renames, streams::Streams};
+use self::{duties::Duties, mounts::Root, streams::Streams, watch::Watch};
+pub(crate) use self::{landlock::landlock_version, network::listen_everywhere};
 use crate::{
     Failure, Identity, Layer, Plan, PrivateCopy, Step,
     channel::{Channel, Order, Report},
@@ -76,8 +77,6 @@ fn run(host: &Channel, mapping: &Mapping, streams: &mut Streams) -> Result<Repor
     rustix::system::sethostname(plan.hostname.as_bytes()).during(Layer::Namespaces, "set the host name")?;
     sys::unshare(UnshareFlags::NEWCGROUP).during(Layer::Namespaces, "create a cgroup namespace")?;
     let project = attach_copy(host, &mut plan.copy, can_listen)?;
-    let renames = matches!(plan.copy, PrivateCopy::Overlay { .. }).then(|| Renames::new(project.as_fd()));
-    let renames = renames.transpose().during(Layer::Mounts, "inspect the private copy")?;
     root.project = Some(project);
     root.apply_all(plan.steps.iter().filter(|step| !early.contains(step)))?;
     root.enter().during(Layer::Mounts, "enter the new root")?;
@@ -86,7 +85,9 @@ fn run(host: &Channel, mapping: &Mapping, streams: &mut Streams) -> Result<Repor
     landlock::restrict(&plan)?;
 
     let has_terminal = terminal.is_some();
-    let handed_over: Vec<OwnedFd> = terminal.into_iter().chain(dns).chain(listeners).collect();
+    let (socket_orders, far_end) = Channel::pair().during(Layer::Network, "hand over the listeners")?;
+    let handed_over: Vec<OwnedFd> =
+        terminal.into_iter().chain([far_end.0.into()]).chain(dns).chain(listeners).collect();
     host.send(&Report::Prepared { has_terminal }, &handed_over.iter().map(AsFd::as_fd).collect::<Vec<_>>())
         .during(Layer::Network, "hand over the listeners")?;
     drop(handed_over);
@@ -94,10 +95,27 @@ fn run(host: &Channel, mapping: &Mapping, streams: &mut Streams) -> Result<Repor
 
     sys::restore_default_action(Signal::CHILD);
     let children = Signals::catch(&[Signal::CHILD]).during(Layer::Command, "watch the command")?;
-    let (command, listener) = command::start(&plan, renames.is_some())?;
+    let (command, listener, last_words) = command::start(&plan, can_listen)?;
     streams.pump().during(Layer::Command, "pass on the output")?;
     let deadline = time_left.map(|time| Instant::now() + time);
-    serve(host, command, &children, renames.zip(listener), deadline)
+    let mut duties = Duties {
+        host,
+        command,
+        children,
+        socket_orders: Some(socket_orders),
+        watch: listener.map(Watch::new),
+        deadline,
+    };
+    let ending = duties.serve()?;
+    // A successful exec has closed the other end.
+    last_words.0.set_nonblocking(true).during(Layer::Command, "hear from the command")?;
+    if let Ok(Some((Report::Failed(failure), _))) = last_words.receive() {
+        return Err(failure);
+    }
+    if let Some(watch) = duties.watch.filter(|watch| !watch.missing.is_empty()) {
+        tell(host, &Report::Missed(watch.missing.into_iter().collect()))?;
+    }
+    Ok(ending)
 }
 
 fn enter_namespaces(host: &Channel, mapping: &Mapping) -> Result<(), Failure> {
@@ -174,62 +192,6 @@ fn drop_privileges() -> io::Result<()> {
     let none = CapabilitySet::empty();
     thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     Ok(thread::set_no_new_privs(true)?)
-}
-
-/// Waits for the command, and meanwhile reaps orphans, passes on signals and helps renames along.
-fn serve(
-    host: &Channel,
-    command: Pid,
-    children: &Signals,
-    mut renames: Option<(Renames, OwnedFd)>,
-    deadline: Option<Instant>,
-) -> Result<Report, Failure> {
-    let (killed, has_terminal) = (Report::Signalled(libc::SIGKILL), user_terminal().is_some());
-    loop {
-        let sources =
-            [host.as_fd(), children.as_fd()].into_iter().chain(renames.as_ref().map(|(_, listener)| listener.as_fd()));
-        let mut watched: Vec<PollFd> = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
-        let left = deadline.and_then(|deadline| deadline.saturating_duration_since(Instant::now()).try_into().ok());
-        rustix::io::retry_on_intr(|| poll(&mut watched, left.as_ref()))
-            .during(Layer::Command, "wait for the command")?;
-        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            return Ok(killed);
-        }
-        let ready: Vec<PollFlags> = watched.iter().map(PollFd::revents).collect();
-
-        match (&renames, ready.get(2)) {
-            (Some((renames, listener)), Some(&PollFlags::IN)) => renames.serve_one(listener.as_fd()),
-            (_, Some(&PollFlags::HUP)) => renames = None,
-            _ => {}
-        }
-        if !ready[1].is_empty() {
-            children.next();
-            while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
-                match (status.exit_status(), status.terminating_signal()) {
-                    _ if pid != command => {}
-                    (Some(status), _) => return Ok(Report::Exited(status)),
-                    (_, Some(signal)) => return Ok(Report::Signalled(signal)),
-                    _ if has_terminal => {
-                        // stell is about to stop, and nothing may go on while it cannot watch.
-                        sys::signal_all_others(Signal::STOP);
-                        tell(host, &Report::Suspended)?;
-                    }
-                    _ => {}
-                }
-            }
-        }
-        if !ready[0].is_empty() {
-            let Order::Signal(number) = hear(host)? else { return Ok(killed) };
-            match Signal::from_named_raw(number) {
-                Some(signal @ (Signal::STOP | Signal::CONT)) => sys::signal_all_others(signal),
-                // The command may have left the group that it was given.
-                Some(signal) => {
-                    _ = process::kill_process_group(command, signal).or_else(|_| process::kill_process(command, signal))
-                }
-                None => {}
-            }
-        }
-    }
 }
 
 fn tell(host: &Channel, report: &Report) -> Result<(), Failure> {

@@ -142,7 +142,15 @@ impl Root {
                 self.mount(project, at)
             }
             Mount::Link(target) => self.link(at, target),
-            Mount::File(content) => self.write(at, content),
+            Mount::File(content) => self.write(at, content, 0o644),
+            Mount::Script(content) => self.write(at, content, 0o755),
+            Mount::Layered { lowers, upper, work } => {
+                // This also clears the way to `upper` of links, since the two are one folder.
+                let (parent, name) = self.parent_of(at)?;
+                ensure_folder(parent.as_fd(), name)?;
+                fs::mkdir(work, Mode::RWXU)?;
+                overlay(lowers, upper, work).map_or(Ok(()), |layers| self.mount(Ok(layers), at))
+            }
             Mount::Cover(content) => self.cover(at, content),
             Mount::Mask => self.mask(at),
             Mount::Devices => self.devices(at),
@@ -194,18 +202,18 @@ impl Root {
         Ok(fs::symlinkat(target, parent, name)?)
     }
 
-    fn write(&mut self, at: &Path, content: &[u8]) -> io::Result<()> {
+    fn write(&mut self, at: &Path, content: &[u8], mode: u32) -> io::Result<()> {
         match self.vacate(at) {
             // A continued run may have put a folder there, and can keep it.
             Err(error) if error.kind() == io::ErrorKind::IsADirectory => Ok(()),
-            vacated => vacated.and_then(|(parent, name)| write_new(&parent, name, content)),
+            vacated => vacated.and_then(|(parent, name)| write_new(&parent, name, content, mode)),
         }
     }
 
     fn cover(&mut self, at: &Path, content: &[u8]) -> io::Result<()> {
         self.covers += 1;
         let source = format!("run/stell/{}", self.covers);
-        write_new(&self.top, source.as_ref(), content)?;
+        write_new(&self.top, source.as_ref(), content, 0o644)?;
         self.mount(clone_tree(self.top.as_fd(), source.as_ref(), READ_ONLY), at)
     }
 
@@ -259,9 +267,9 @@ impl Root {
     }
 }
 
-fn write_new(folder: &OwnedFd, name: &OsStr, content: &[u8]) -> io::Result<()> {
+fn write_new(folder: &OwnedFd, name: &OsStr, content: &[u8], mode: u32) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    File::from(fs::openat(folder, name, flags, Mode::from_raw_mode(0o644))?).write_all(content)
+    File::from(fs::openat(folder, name, flags, Mode::from_raw_mode(mode))?).write_all(content)
 }
 
 fn ensure_folder(parent: BorrowedFd, name: &OsStr) -> io::Result<OwnedFd> {

@@ -5,13 +5,13 @@
 //! init has no more rights than the run, and the kernel judges the call itself.
 
 use std::{
-    ffi::{CStr, CString, OsStr},
+    ffi::{CStr, CString},
     io,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use rustix::{
@@ -19,76 +19,45 @@ use rustix::{
     io::Errno,
 };
 
-use super::filter::SYS_RENAMEAT;
-use crate::sys;
+use super::{filter::SYS_RENAMEAT, watch::path_argument};
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 const INTERIM_NAME: &CStr = c".stell-renaming";
 
-pub struct Renames {
-    project_device: u64,
-}
-
-impl Renames {
-    pub fn new(project: BorrowedFd) -> io::Result<Self> {
-        Ok(Self { project_device: fs::fstat(project)?.st_dev })
-    }
-
-    pub fn serve_one(&self, listener: BorrowedFd) {
-        // Each of these fails if the caller has been killed or its arguments are bad; the kernel deals with both.
-        if let Ok(call) = sys::next_paused_call(listener) {
-            let _ = self.prepare(&call);
-            let _ = sys::resume_call(listener, call.id);
-        }
-    }
-
-    fn prepare(&self, call: &libc::seccomp_notif) -> io::Result<()> {
-        let [first, second, third, fourth, flags, _] = call.data.args;
-        let (from, to, exchanges) = match call.data.nr.into() {
-            libc::SYS_renameat2 => ((first, second), (third, fourth), flags as u32 & libc::RENAME_EXCHANGE != 0),
-            SYS_RENAMEAT => ((first, second), (third, fourth), false),
-            _ => ((libc::AT_FDCWD as u64, first), (libc::AT_FDCWD as u64, second), false),
-        };
-        let from = path_in_caller(call.pid, from)?;
-        if !exchanges && !from.symlink_metadata()?.is_dir() {
-            return Ok(());
-        }
-        let to = path_in_caller(call.pid, to)?;
-        // Rebuilding strands whoever works in the folder, so it is not done for a rename that will fail anyway.
-        let is_in_the_way = to
-            .symlink_metadata()
-            .is_ok_and(|found| !found.is_dir() || to.read_dir().is_ok_and(|mut entries| entries.next().is_some()));
-        if is_in_the_way && !exchanges {
-            return Ok(());
-        }
-        let (from, to) = (self.entry_in_project(&from)?, self.entry_in_project(&to)?);
-        for (parent, name) in [Some(from), exchanges.then_some(to)].into_iter().flatten() {
-            relocate(parent.as_fd(), &name, parent.as_fd(), INTERIM_NAME)?;
-            fs::renameat(&parent, INTERIM_NAME, &parent, &name)?;
-        }
-        Ok(())
-    }
-
-    fn entry_in_project(&self, path: &Path) -> io::Result<(OwnedFd, CString)> {
-        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        let parent = fs::open(parent, FOLDER, Mode::empty())?;
-        if fs::fstat(&parent)?.st_dev != self.project_device {
-            return Err(Errno::XDEV.into());
-        }
-        Ok((parent, CString::new(name.as_bytes())?))
-    }
-}
-
-fn path_in_caller(pid: u32, (folder, address): (u64, u64)) -> io::Result<PathBuf> {
-    let mut buffer = [0; libc::PATH_MAX as usize];
-    let read = sys::read_memory(pid, address, &mut buffer)?;
-    let path = CStr::from_bytes_until_nul(&buffer[..read]).map_err(io::Error::other)?;
-    let start = match folder as i32 {
-        libc::AT_FDCWD => format!("/proc/{pid}/cwd"),
-        descriptor => format!("/proc/{pid}/fd/{descriptor}"),
+pub fn prepare(call: &libc::seccomp_notif) -> io::Result<()> {
+    let [first, second, third, fourth, flags, _] = call.data.args;
+    let (from, to, exchanges) = match call.data.nr.into() {
+        libc::SYS_renameat2 => ((first, second), (third, fourth), flags as u32 & libc::RENAME_EXCHANGE != 0),
+        SYS_RENAMEAT => ((first, second), (third, fourth), false),
+        _ => ((libc::AT_FDCWD as u64, first), (libc::AT_FDCWD as u64, second), false),
     };
-    // Collecting drops a final slash, which would make a link to a folder look like one.
-    Ok(Path::new(&start).join(OsStr::from_bytes(path.to_bytes())).components().collect())
+    let in_caller = |argument| path_argument(call.pid, argument).map(|(start, path)| start.join(path));
+    let from = in_caller(from)?;
+    if !exchanges && !from.symlink_metadata()?.is_dir() {
+        return Ok(());
+    }
+    let to = in_caller(to)?;
+    // Rebuilding strands whoever works in the folder, so it is not done for a rename that will fail anyway.
+    let is_full = || to.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    let is_in_the_way = !exchanges && to.symlink_metadata().is_ok_and(|found| !found.is_dir() || is_full());
+    let (from, to) = (entry_in_overlay(&from)?, entry_in_overlay(&to)?);
+    if is_in_the_way || fs::fstat(&from.0)?.st_dev != fs::fstat(&to.0)?.st_dev {
+        return Ok(());
+    }
+    for (parent, name) in [Some(from), exchanges.then_some(to)].into_iter().flatten() {
+        relocate(parent.as_fd(), &name, parent.as_fd(), INTERIM_NAME)?;
+        fs::renameat(&parent, INTERIM_NAME, &parent, &name)?;
+    }
+    Ok(())
+}
+
+fn entry_in_overlay(path: &Path) -> io::Result<(OwnedFd, CString)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    let parent = fs::open(parent, FOLDER, Mode::empty())?;
+    if fs::fstatfs(&parent)?.f_type != libc::OVERLAYFS_SUPER_MAGIC {
+        return Err(Errno::XDEV.into());
+    }
+    Ok((parent, CString::new(name.as_bytes())?))
 }
 
 /// Renames, entry by entry where the overlay refuses. On failure, what was moved goes back.

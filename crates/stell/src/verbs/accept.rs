@@ -74,6 +74,7 @@ fn describe(id: &str, accepted: &Accepted, left: Option<&Changes>, way_to_top: &
         (!accepted.moved.is_empty())
             .then(|| format!("{} on {}", count(accepted.commits, "commit"), names(&accepted.moved))),
     );
+    taken.extend((accepted.signed > 0).then(|| format!("{} signed", accepted.signed)));
     taken.extend((accepted.staged > 0 && accepted.moved.is_empty()).then(|| format!("{} staged", accepted.staged)));
     let mut lines = vec![match taken.is_empty() && accepted.switched_to.is_none() {
         true => format!("nothing accepted from {id}"),

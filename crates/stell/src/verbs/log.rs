@@ -85,6 +85,7 @@ fn describe(event: &Event) -> String {
         _ if event.data == json!({}) => String::new(),
         _ => event.data.to_string(),
     };
+    let details = if event.data["count"].is_null() { details } else { format!("{details} ({} times)", field("count")) };
     visible(
         format!(
             "{}  {:16}  {:10}  {details}",

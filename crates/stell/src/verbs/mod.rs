@@ -1,8 +1,11 @@
 //! One file for each verb.
 
 pub mod accept;
+pub mod allow;
 pub mod diff;
+pub mod doctor;
 pub mod gc;
+pub mod init;
 pub mod log;
 pub mod policy;
 pub mod reject;

@@ -67,7 +67,7 @@ pub fn execute(arguments: Arguments, output: &mut Output) -> Outcome {
         return Ok(ExitCode::SUCCESS);
     };
     let places = Places::find()?;
-    let mut policy = places.policy(&places.project(), &flags.into_sources()?)?;
+    let mut policy = places.policy_with_grants(&places.project(), &flags.into_sources()?)?;
     policy.settings.sort_by(|a, b| a.key.cmp(&b.key));
     let width = policy.settings.iter().map(|setting| assignment(setting).chars().count()).max().unwrap_or(0).min(60);
     let mut lines: Vec<String> = policy

@@ -27,6 +27,12 @@ pub struct Arguments {
     /// End the run after this long, as in 90, 15m or 8h; the status is then 124
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Period>,
+    /// Make a server in the run reachable from this machine, at an address of the run's own
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1024..))]
+    publish: Vec<u16>,
+    /// Afterwards, print the policy that would allow what the command was refused
+    #[arg(long)]
+    learn: bool,
     /// Print the plan and the boundary, and run nothing
     #[arg(long)]
     dry_run: bool,
@@ -40,9 +46,16 @@ pub struct Arguments {
 
 pub fn execute(arguments: Arguments, output: &mut Output) -> Outcome {
     let sandbox = Sandbox::spawn();
-    let Arguments { flags, name, continues, timeout, dry_run, quiet, command } = arguments;
-    let request =
-        Request { command, sources: flags.into_sources()?, name, continues, timeout: timeout.map(|period| period.0) };
+    let Arguments { flags, name, continues, timeout, publish, learn, dry_run, quiet, command } = arguments;
+    let request = Request {
+        command,
+        sources: flags.into_sources()?,
+        name,
+        continues,
+        timeout: timeout.map(|period| period.0),
+        publish,
+        learn,
+    };
     if dry_run {
         let (boundary, plan) = stell_run::dry_run(&Places::find()?, request)?;
         return report_plan(&boundary, &plan, sandbox, output);
@@ -51,11 +64,14 @@ pub fn execute(arguments: Arguments, output: &mut Output) -> Outcome {
     if !quiet {
         say(format!("{}: {}", launch.id, banner(&launch.boundary)));
     }
+    launch.published.iter().for_each(|(port, address)| say(format!("port {port} is at http://{address}")));
     launch.boundary.notes.iter().map(visible).for_each(say);
     let ended = launch.run()?;
     ended.troubles.iter().for_each(|trouble| say(visible(trouble.to_string())));
     // The command's own streams are the output, and its status the answer.
-    match summarise(&ended, quiet) {
+    match summarise(&ended, quiet && !learn)
+        .and_then(|lines| Ok([lines, if learn { lessons(&ended)? } else { Vec::new() }].concat()))
+    {
         Ok(lines) if lines.is_empty() => {}
         Ok(lines) => say(lines.join("\n  ")),
         Err(error) => say(visible(error.to_string())),
@@ -89,6 +105,17 @@ fn summarise(ended: &Ended, quiet: bool) -> stell_run::Result<Vec<String>> {
         lines.push(format!("next: stell diff {0}, then stell accept {0} or stell reject {0}", ended.id));
     }
     Ok(lines)
+}
+
+fn lessons(ended: &Ended) -> stell_run::Result<Vec<String>> {
+    let refusals =
+        ended.used_gate_since.map(|since| ended.runs.refusals(&ended.id, since)).transpose()?.unwrap_or_default();
+    let policy = stell_run::learn::policy_lines(&refusals, &ended.missed);
+    let heading = match policy.is_empty() {
+        true => "no policy would have given it more",
+        false => "this policy would allow what it was refused; keep only what it needs, since a file may hold secrets:",
+    };
+    Ok([heading.to_owned()].into_iter().chain(policy.iter().map(visible)).collect())
 }
 
 /// The plan is printed even where the run could not start, and the reason follows it.

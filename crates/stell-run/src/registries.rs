@@ -1,0 +1,78 @@
+//! The tokens for private registries that the user's own settings hold.
+
+use std::{env, fs, path::PathBuf};
+
+use http::Uri;
+use stell_policy::{Host, Target};
+
+use crate::{Places, view::SETTINGS_IN_HOME};
+
+pub struct Token {
+    pub target: Target,
+    pub secret: String,
+    /// The variable from which the tool reads it. Without one, the placeholder takes its place in the settings.
+    pub variable: Option<String>,
+}
+
+pub fn target_of(url: &str) -> Option<Target> {
+    let url: Uri = url.trim().trim_start_matches("sparse+").parse().ok()?;
+    let port = url.port_u16().or(match url.scheme_str()? {
+        "https" => Some(443),
+        "http" => Some(80),
+        _ => None,
+    })?;
+    Some(Target { host: Host::from_url(url.host()?).ok()?, port })
+}
+
+/// Every http and https URL in `text`.
+pub fn urls_in(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|character: char| character.is_whitespace() || "\"'`<>(),|=[]".contains(character));
+    words.filter_map(|word| word.get(word.find("https://").or_else(|| word.find("http://"))?..))
+}
+
+pub fn cargo_home(places: &Places) -> PathBuf {
+    env::var_os("CARGO_HOME").map_or_else(|| places.home.join(".cargo"), Into::into)
+}
+
+pub fn tokens(places: &Places) -> Vec<Token> {
+    let mut tokens = Vec::new();
+    for text in SETTINGS_IN_HOME.iter().filter_map(|name| fs::read_to_string(places.home.join(name)).ok()) {
+        for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
+            tokens.extend(npm_token(line).into_iter().chain(urls_in(line).filter_map(url_password)));
+        }
+    }
+    let table = |name| fs::read_to_string(cargo_home(places).join(name)).ok()?.parse::<toml::Table>().ok();
+    let (config, credentials) =
+        (table("config.toml").unwrap_or_default(), table("credentials.toml").unwrap_or_default());
+    for (name, registry) in config.get("registries").and_then(toml::Value::as_table).into_iter().flatten() {
+        let token = || {
+            let secret = credentials.get("registries")?.get(name)?.get("token")?.as_str()?.to_owned();
+            let variable = format!("CARGO_REGISTRIES_{}_TOKEN", name.to_uppercase().replace('-', "_"));
+            Some(Token { target: target_of(registry.get("index")?.as_str()?)?, secret, variable: Some(variable) })
+        };
+        tokens.extend(token());
+    }
+    tokens
+}
+
+/// `//host/path/:_authToken=TOKEN`, or `=${VARIABLE}`.
+fn npm_token(line: &str) -> Option<Token> {
+    let (key, value) = line.split_once('=')?;
+    let target = target_of(&format!("https:{}", key.trim().strip_suffix(":_authToken")?))?;
+    let value = value.trim().trim_matches('"');
+    match value.strip_prefix("${").and_then(|name| name.strip_suffix('}')) {
+        Some(name) => Some(Token { target, secret: env::var(name).ok()?, variable: Some(name.to_owned()) }),
+        None => Some(Token { target, secret: value.to_owned(), variable: None }),
+    }
+}
+
+/// A password with an escape in it is written one way and sent another, so it is left out.
+fn url_password(url: &str) -> Option<Token> {
+    let (login, _) = url.split_once("://")?.1.split('/').next()?.rsplit_once('@')?;
+    let secret = login.split_once(':').map_or(login, |(_, password)| password);
+    (!secret.is_empty() && !secret.contains(['%', '$'])).then_some(Token {
+        target: target_of(url)?,
+        secret: secret.to_owned(),
+        variable: None,
+    })
+}
