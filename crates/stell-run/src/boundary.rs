@@ -53,7 +53,8 @@ impl Boundary {
             notes.push("this version of stell has no command guard, so [guard] has no effect".into());
         }
         let access = Access::new(places, &project, &policy, client::recognise(&command), &mut notes)?;
-        let command = command.iter().map(|word| access.conceal_word(word)).collect();
+        let (typed, command) = (&command, command.iter().map(|word| access.conceal_word(word)).collect::<Vec<_>>());
+        notes.extend((*typed != command).then(|| "the command held a secret, and has its placeholder instead".into()));
         Ok(Self {
             project,
             policy,

@@ -50,7 +50,7 @@ if p.netloc in os.environ["INDEX"]: print("https://" + p.file_storage_domain)'"#
     (
         "maven",
         r#"echo '<project><modelVersion>4.0.0</modelVersion><artifactId>a</artifactId><parent><groupId>a</groupId><artifactId>b</artifactId><version>1</version></parent></project>' > "$1/pom.xml"
-        mvn -B -o -f "$1/pom.xml" -Dmaven.repo.local="$1/maven" validate 2>&1 | grep -o 'Cannot access [^)]*'"#,
+        MAVEN_OPTS=-Duser.home=$HOME mvn -B -o -f "$1/pom.xml" -Dmaven.repo.local="$1/maven" validate 2>&1 | grep -o 'Cannot access [^)]*'"#,
     ),
 ];
 

@@ -4,7 +4,7 @@ use std::{
     ffi::{CStr, c_long},
     io,
     mem::zeroed,
-    net::Ipv4Addr,
+    net::{Ipv4Addr, Ipv6Addr},
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
     ptr,
 };
@@ -117,6 +117,12 @@ pub fn raise_loopback(socket: BorrowedFd, alias: Ipv4Addr) -> io::Result<()> {
     let mut address = libc::sockaddr { sa_family: libc::AF_INET as u16, sa_data: [0; 14] };
     address.sa_data[2..6].copy_from_slice(&alias.octets().map(|octet| octet as libc::c_char));
     configure_interface(socket, c"lo:1", libc::SIOCSIFADDR, |request| request.ifr_ifru.ifru_addr = address)
+}
+
+pub fn add_ipv6_to_loopback(socket: BorrowedFd, alias: Ipv6Addr) -> io::Result<()> {
+    let request = libc::in6_ifreq { ifr6_addr: libc::in6_addr { s6_addr: alias.octets() }, ifr6_prefixlen: 128, ifr6_ifindex: 1 };
+    // SAFETY: on an IPv6 socket this action reads one `in6_ifreq`.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR as _, &request) }).map(drop)
 }
 
 /// The kernel's Landlock version, asked by system call: its files in /sys are often not mounted.

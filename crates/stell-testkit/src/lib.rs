@@ -2,8 +2,9 @@
 #![forbid(unsafe_code)]
 #![expect(clippy::unwrap_used, reason = "a fixture that fails should fail its test")]
 
-pub mod model;
+mod model;
 mod origin;
+mod routes;
 mod world;
 
 pub use origin::{Origin, Seen};

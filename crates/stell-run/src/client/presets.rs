@@ -67,7 +67,8 @@ pub static CLIENTS: [Client; 5] = [
             only: &[],
             overrides: r#"{"sandbox_mode": "danger-full-access", "web_search": "disabled", "check_for_update_on_startup": false,
                 "cli_auth_credentials_store": "file", "analytics": {"enabled": false}, "projects": {$PROJECT: {"trust_level": "trusted"}},
-                "features": {"apps": false, "daemon_auto_start": false, "image_generation": false, "plugins": false}}"#,
+                "features": {"api_key_model_discovery": false,
+                    "apps": false, "daemon_auto_start": false, "image_generation": false, "plugins": false}}"#,
         }],
         instructions: &[
             ".codex/AGENTS.md",
@@ -137,6 +138,8 @@ pub static CLIENTS: [Client; 5] = [
             ".config/opencode/command",
             ".config/opencode/commands",
             ".config/opencode/node_modules",
+            ".config/opencode/package.json",
+            ".config/opencode/package-lock.json",
             ".config/opencode/plugins",
             ".config/opencode/skills",
             ".config/opencode/themes",

@@ -78,6 +78,8 @@ impl Builder<'_> {
 
     pub(super) fn add_client(&mut self, client: &Client) {
         let home = self.places.home_inside();
+        // A flag or the project's settings can turn the client's own sandbox back on.
+        self.add_shim("bwrap", include_str!("bwrap.sh"));
         for settings in client.settings {
             let content = self.rebuilt(client, settings);
             if content.as_object().is_some_and(|keys| !keys.is_empty()) {

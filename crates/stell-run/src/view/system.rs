@@ -87,37 +87,38 @@ impl Builder<'_> {
 
     /// Chromium's own sandbox needs user namespaces, and the run is one already.
     fn add_browsers(&mut self) {
-        let installed: Vec<&str> =
-            BROWSERS.into_iter().filter(|name| Path::new("/usr/bin").join(name).exists()).collect();
-        for name in &installed {
-            let script = format!("#!/bin/sh\nexec /usr/bin/{name} --no-sandbox \"$@\"\n");
-            self.add(Path::new(SHIMS).join(name), Mount::Script(script.into()));
+        for name in BROWSERS.into_iter().filter(|name| Path::new("/usr/bin").join(name).exists()) {
+            self.add_shim(name, &format!("#!/bin/sh\nexec /usr/bin/{name} --no-sandbox \"$@\"\n"));
         }
-        if !installed.is_empty() {
-            let mut path = std::ffi::OsString::from(format!("{SHIMS}:"));
-            path.push(env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into()));
-            self.view.variables.push(("PATH", path));
-        }
+    }
+
+    /// A script that comes first on PATH.
+    pub(super) fn add_shim(&mut self, name: &str, script: &str) {
+        self.add(Path::new(SHIMS).join(name), Mount::Script(script.into()));
+        let mut path = std::ffi::OsString::from(format!("{SHIMS}:"));
+        path.push(env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into()));
+        self.view.variables.push(("PATH", path));
     }
 
     /// Many tools fail for a user without a name, and the host's directory service is out of reach.
     fn add_account(&mut self, Identity { uid, gid, started_by_root }: Identity) {
-        let name_in = |table: &[u8], id: u32| {
-            let line = table.lines().find(|line| line.split_str(":").nth(2) == Some(id.to_string().as_bytes()))?;
-            Some(line.split_str(":").next()?.to_str_lossy().into_owned())
+        let entry_in = |table: &[u8], id: u32| {
+            let fields = table.lines().map(|line| line.to_str_lossy().split(':').map(String::from).collect::<Vec<_>>());
+            fields.into_iter().find(|fields| fields.get(2) == Some(&id.to_string()))
         };
-        let users = fs::read("/etc/passwd").unwrap_or_default();
-        let name = name_in(&users, uid).filter(|_| !started_by_root).unwrap_or_else(|| {
-            let is_name = |name: &String| !started_by_root && !name.is_empty() && !name.contains([':', '\n']);
-            let name = env::var("USER").ok().filter(is_name).unwrap_or_else(|| "stell".into());
-            let line = format!("{name}:x:{uid}:{gid}::{}:/bin/sh\n", self.places.home_inside().display());
-            self.cover("/etc/passwd", [line.as_bytes(), &users].concat());
+        let (users, home) = (fs::read("/etc/passwd").unwrap_or_default(), self.places.home_inside().to_string_lossy());
+        let known = entry_in(&users, uid).filter(|_| !started_by_root).unwrap_or_default();
+        let is_name = |name: &String| !started_by_root && !name.is_empty() && !name.contains([':', '\n']);
+        let name = known.first().cloned().or_else(|| env::var("USER").ok().filter(is_name)).unwrap_or_else(|| "stell".into());
+        // Java and ssh take HOME from here.
+        if known.get(5).is_none_or(|known| *known != home) {
+            let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+            self.cover("/etc/passwd", [format!("{name}:x:{uid}:{gid}::{home}:{shell}\n").as_bytes(), &users].concat());
             let groups = fs::read("/etc/group").unwrap_or_default();
-            if name_in(&groups, gid).is_none() {
+            if entry_in(&groups, gid).is_none() {
                 self.cover("/etc/group", [format!("{name}:x:{gid}:\n").as_bytes(), &groups].concat());
             }
-            name
-        });
+        }
         self.view.variables.extend(["USER", "LOGNAME"].map(|variable| (variable, name.clone().into())));
     }
 }

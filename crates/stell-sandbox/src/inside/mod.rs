@@ -41,11 +41,12 @@ pub(crate) struct Mapping {
     identity: Identity,
     host_uid: u32,
     host_gid: u32,
+    owned_streams: [bool; 3],
 }
 
 impl Mapping {
     pub fn of(identity: Identity) -> Self {
-        Self { identity, host_uid: process::geteuid().as_raw(), host_gid: process::getegid().as_raw() }
+        Self { identity, host_uid: process::geteuid().as_raw(), host_gid: process::getegid().as_raw(), owned_streams: Streams::owned() }
     }
 }
 
@@ -68,7 +69,7 @@ fn run(host: &Channel, mapping: &Mapping, streams: &mut Streams) -> Result<Repor
 
     let mut root = Root::new(mapping.identity).during(Layer::Namespaces, "mount a new root")?;
     *streams =
-        Streams::shield(mapping.identity.uid).during(Layer::Mounts, "shield the files behind the standard streams")?;
+        Streams::shield(mapping.owned_streams).during(Layer::Mounts, "shield the files behind the standard streams")?;
     let early: Vec<Step> = hear(host)?;
     root.apply_all(&early)?;
 
@@ -124,7 +125,7 @@ fn enter_namespaces(host: &Channel, mapping: &Mapping) -> Result<(), Failure> {
     sys::wipe_arguments_and_environment();
     sys::close_all_but(host.as_fd()).during(layer, "close inherited descriptors")?;
     process::setsid().during(layer, "leave the user's session")?;
-    let Mapping { identity, host_uid, host_gid } = mapping;
+    let Mapping { identity, host_uid, host_gid, .. } = mapping;
     fs::write("/proc/self/setgroups", "deny")
         .and_then(|()| fs::write("/proc/self/uid_map", format!("{} {host_uid} 1", identity.uid)))
         .and_then(|()| fs::write("/proc/self/gid_map", format!("{} {host_gid} 1", identity.gid)))

@@ -12,8 +12,9 @@ use crate::{Failure, Layer, channel::Channel, failure::During, sys};
 
 /// Where resolvers look when nothing tells them otherwise.
 const DNS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 53);
-/// With only 127.0.0.1, glibc takes IPv4 for absent and resolves nothing under AI_ADDRCONFIG.
+/// With only 127.0.0.1 or ::1, glibc takes that family for absent and resolves nothing under AI_ADDRCONFIG.
 const SECOND_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
+const SECOND_IPV6_ADDRESS: Ipv6Addr = Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 2);
 
 /// Brings loopback up and returns the DNS sockets, UDP first.
 pub fn raise() -> Result<[OwnedFd; 2], Failure> {
@@ -23,6 +24,8 @@ pub fn raise() -> Result<[OwnedFd; 2], Failure> {
         .map_err(io::Error::from)
         .and_then(|socket| sys::raise_loopback(socket.as_fd(), SECOND_ADDRESS))
         .during(Layer::Namespaces, "bring up loopback")?;
+    // It fails only where there is no IPv6.
+    let _ = new_socket(true).and_then(|socket| sys::add_ipv6_to_loopback(socket.as_fd(), SECOND_IPV6_ADDRESS));
     let udp = UdpSocket::bind(DNS).during(Layer::Network, "listen for DNS")?;
     Ok([
         udp.into(),

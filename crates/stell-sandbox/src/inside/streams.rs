@@ -36,15 +36,21 @@ fn through_proc(descriptor: BorrowedFd) -> String {
 }
 
 impl Streams {
+    /// Which streams' files are the user's. Inside a user namespace, others' can look so too.
+    pub fn owned() -> [bool; 3] {
+        let user = rustix::process::geteuid().as_raw();
+        [stdio::stdin(), stdio::stdout(), stdio::stderr()].map(|stream| rustix::fs::fstat(stream).is_ok_and(|file| file.st_uid == user))
+    }
+
     /// Call this while the host's files are still in reach.
-    pub fn shield(uid: u32) -> io::Result<Self> {
+    pub fn shield(owned: [bool; 3]) -> io::Result<Self> {
         let mut streams = Self::default();
         let mut last: Option<((u64, u64, OFlags), OwnedFd)> = None;
         let replacers: [fn(OwnedFd) -> _; 3] = [stdio::dup2_stdin, stdio::dup2_stdout, stdio::dup2_stderr];
         for (stream, replace) in [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().zip(replacers) {
             let original = File::from(stream.try_clone_to_owned()?);
             let (found, flags) = (original.metadata()?, fcntl_getfl(stream)?);
-            if found.uid() != uid || found.nlink() == 0 || found.is_dir() || isatty(stream) {
+            if !owned[stream.as_raw_fd() as usize] || found.nlink() == 0 || found.is_dir() || isatty(stream) {
                 continue;
             }
             let identity = (found.dev(), found.ino(), flags & OFlags::ACCMODE);

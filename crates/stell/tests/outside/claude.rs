@@ -10,7 +10,7 @@ const KEY: &str = "sk-ant-made-up-0123456789";
 const MAIN_JOB: &str = r#"stell run -- claude -p "fix the test" --dangerously-skip-permissions"#;
 
 fn packages() -> PathBuf {
-    PathBuf::from(std::env::var_os("STELL_TEST_CLIENTS").expect("run this suite with .ci/outside")).join("node_modules")
+    crate::installed("node_modules")
 }
 
 fn with_claude(origin: &Origin, key_variable: &str) -> World {

@@ -31,17 +31,37 @@ impl Terminal {
         );
     }
 
+    /// Does `nudge` every two seconds until `text` is on the screen.
     #[track_caller]
-    pub fn wait_for(&self, text: &str) -> String {
+    fn nudge_until(&self, text: &str, nudge: impl Fn()) -> String {
         let mut screen = String::new();
-        for _ in 0..1200 {
+        for round in 0..1200 {
             screen = self.0.sh("tmux capture-pane -pJ");
             if screen.contains(text) {
                 return screen;
             }
+            if round % 40 == 0 {
+                nudge();
+            }
             sleep(Duration::from_millis(50));
         }
         panic!("no {text:?} on:\n{screen}");
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, text: &str) -> String {
+        self.nudge_until(text, || ())
+    }
+
+    /// A full-screen program drops keys that come while it starts, and takes a quick Enter for part of a paste.
+    #[track_caller]
+    pub fn press_until(&self, keys: &str, text: &str) {
+        self.nudge_until(text, || keys.split(' ').for_each(|key| self.press(key)));
+    }
+
+    #[track_caller]
+    pub fn type_until_shown(&self, text: &str) {
+        self.nudge_until(text, || self.press(&format!("-l {text}")));
     }
 }
 

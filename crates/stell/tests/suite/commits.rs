@@ -76,7 +76,7 @@ fn a_sensitive_file_cannot_ride_in_history_or_the_index_alone() {
 fn nothing_planted_in_the_runs_repository_runs_or_comes_over() {
     let mut world = world();
     world.prepend_path(&world.project.join("bin"));
-    world.run(&format!(r#"mkdir bin; printf '#!/bin/sh\ntouch ~/ran\n' > bin/git; chmod +x bin/git; PATH=${{PATH#*:}}; git add bin; {COMMIT}
+    world.run(&format!(r#"mkdir bin; printf '#!/bin/sh\ntouch ~/ran\n' > bin/git; chmod +x bin/git; PATH=/usr/bin:/bin; git add bin; {COMMIT}
         for hook in reference-transaction post-index-change pre-commit; do cp bin/git .git/hooks/$hook; done
         for key in core.fsmonitor core.pager diff.external uploadpack.packObjectsHook; do git config $key "$PWD/bin/git"; done
         echo /etc > .git/objects/info/alternates; git update-ref refs/remotes/origin/main HEAD; git replace HEAD~ HEAD"#));

@@ -6,12 +6,14 @@ mod changes;
 mod commits;
 mod credentials;
 mod gate;
+mod grants;
 mod isolation;
 mod lifecycle;
 mod limits;
 mod model_service;
 mod policy;
 mod sensitive;
+mod setup;
 mod snapshot;
 
 use stell_testkit::World;
