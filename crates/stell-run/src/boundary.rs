@@ -76,6 +76,10 @@ impl Boundary {
         self.access.network.forget();
         let (Self { project, policy, command, access, .. }, network) = (&*self, self.access.network.now());
         let (trust, client) = (self.authority.trust_store(network.has_undecrypted_hosts()), client::recognise(command));
+        let mut started = command.clone();
+        if let Some(client) = client {
+            started.splice(1..1, client.options.iter().map(Into::into));
+        }
         let program = PathBuf::from(command.first().cloned().unwrap_or_default());
         let inputs = Inputs {
             places,
@@ -109,7 +113,7 @@ impl Boundary {
             notes_missing_paths: false,
             working_folder: working_folder.clone(),
             environment: environment::build(policy, client, access, view.variables),
-            command: command.clone(),
+            command: started,
         };
         self.notes.extend(view.notes);
         Ok(plan)

@@ -120,7 +120,8 @@ pub fn raise_loopback(socket: BorrowedFd, alias: Ipv4Addr) -> io::Result<()> {
 }
 
 pub fn add_ipv6_to_loopback(socket: BorrowedFd, alias: Ipv6Addr) -> io::Result<()> {
-    let request = libc::in6_ifreq { ifr6_addr: libc::in6_addr { s6_addr: alias.octets() }, ifr6_prefixlen: 128, ifr6_ifindex: 1 };
+    let request =
+        libc::in6_ifreq { ifr6_addr: libc::in6_addr { s6_addr: alias.octets() }, ifr6_prefixlen: 128, ifr6_ifindex: 1 };
     // SAFETY: on an IPv6 socket this action reads one `in6_ifreq`.
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR as _, &request) }).map(drop)
 }

@@ -7,12 +7,17 @@
 //! | `/echo/CODING` | the request's headers, in the body and in a header; `plain`, `gzip`, `deflate`, `br`, `zstd` or a made-up coding |
 //! | `/echo/bytewise` | the same, one byte at a time |
 //! | `/events` | one event, and a second only once `/release` has been asked for |
+//! | `/ticks` | 200 events, each with the time at which it was sent |
 //! | `/files/PATH` | a file of the served folder |
 //! | `/upgrade` | switches protocols, then echoes; as a WebSocket, each message with the Authorization header after it |
 //! | `CONNECT` | this origin again, as a proxy would give |
 //! | anything else | `hello` |
 
-use std::{convert::Infallible, sync::Arc};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use async_compression::tokio::bufread::{BrotliEncoder, GzipEncoder, ZlibEncoder, ZstdEncoder};
 use bytes::Bytes;
@@ -104,6 +109,12 @@ pub async fn answer(state: Arc<State>, request: Seen, upgrade: OnUpgrade) -> htt
             reply
                 .header("content-type", "text/event-stream")
                 .body(streamed(stream::iter(["data: first\n\n".into()]).chain(stream::once(second))))
+        }
+        "/ticks" => {
+            reply.header("content-type", "text/event-stream").body(streamed(stream::iter(0..200).then(|_| async {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+                format!("data: {}\n\n", UNIX_EPOCH.elapsed().unwrap().as_secs_f64()).into()
+            })))
         }
         "/release" => {
             state.released.notify_one();

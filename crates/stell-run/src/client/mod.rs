@@ -18,6 +18,8 @@ use crate::Places;
 /// Paths are below HOME, as the client has them inside a run.
 pub struct Client {
     pub program: &'static str,
+    /// Put before the user's arguments, which therefore win.
+    pub options: &'static [&'static str],
     /// Those that the user has a key for are opened, or else the first.
     pub services: &'static [&'static Service],
     /// Variables that turn off its telemetry, its updates and its own sandbox, and that name the gate's certificate.

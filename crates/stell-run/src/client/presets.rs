@@ -7,6 +7,8 @@ use super::{Client, Settings, Subscription, login::Expiry};
 pub static CLIENTS: [Client; 5] = [
     Client {
         program: "claude",
+        // Only this outranks a project's settings.
+        options: &["--settings", r#"{"sandbox":{"enabled":false}}"#],
         services: &[&ANTHROPIC],
         sets: &[("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"), ("DISABLE_INSTALLATION_CHECKS", "1")],
         passes: &[
@@ -58,6 +60,7 @@ pub static CLIENTS: [Client; 5] = [
     },
     Client {
         program: "codex",
+        options: &[],
         services: &[&OPENAI, &CHATGPT],
         sets: &[("CODEX_CA_CERTIFICATE", crate::view::CA_FILE)],
         passes: &[],
@@ -94,6 +97,7 @@ pub static CLIENTS: [Client; 5] = [
     },
     Client {
         program: "gemini",
+        options: &[],
         services: &[&GEMINI],
         sets: &[("GEMINI_SANDBOX", "false"), ("GEMINI_CLI_TRUST_WORKSPACE", "true")],
         passes: &["GEMINI_MODEL"],
@@ -119,6 +123,7 @@ pub static CLIENTS: [Client; 5] = [
     },
     Client {
         program: "opencode",
+        options: &[],
         services: &[&ANTHROPIC, &OPENAI, &GEMINI],
         sets: &[
             ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
@@ -157,6 +162,7 @@ pub static CLIENTS: [Client; 5] = [
     },
     Client {
         program: "copilot",
+        options: &[],
         services: &[&COPILOT_OPENAI, &COPILOT_ANTHROPIC],
         sets: &[("COPILOT_OFFLINE", "true"), ("COPILOT_AUTO_UPDATE", "false")],
         passes: &[

@@ -109,7 +109,8 @@ impl Builder<'_> {
         let (users, home) = (fs::read("/etc/passwd").unwrap_or_default(), self.places.home_inside().to_string_lossy());
         let known = entry_in(&users, uid).filter(|_| !started_by_root).unwrap_or_default();
         let is_name = |name: &String| !started_by_root && !name.is_empty() && !name.contains([':', '\n']);
-        let name = known.first().cloned().or_else(|| env::var("USER").ok().filter(is_name)).unwrap_or_else(|| "stell".into());
+        let name =
+            known.first().cloned().or_else(|| env::var("USER").ok().filter(is_name)).unwrap_or_else(|| "stell".into());
         // Java and ssh take HOME from here.
         if known.get(5).is_none_or(|known| *known != home) {
             let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };

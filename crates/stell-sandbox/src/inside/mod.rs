@@ -46,7 +46,12 @@ pub(crate) struct Mapping {
 
 impl Mapping {
     pub fn of(identity: Identity) -> Self {
-        Self { identity, host_uid: process::geteuid().as_raw(), host_gid: process::getegid().as_raw(), owned_streams: Streams::owned() }
+        Self {
+            identity,
+            host_uid: process::geteuid().as_raw(),
+            host_gid: process::getegid().as_raw(),
+            owned_streams: Streams::owned(),
+        }
     }
 }
 

@@ -39,7 +39,8 @@ impl Streams {
     /// Which streams' files are the user's. Inside a user namespace, others' can look so too.
     pub fn owned() -> [bool; 3] {
         let user = rustix::process::geteuid().as_raw();
-        [stdio::stdin(), stdio::stdout(), stdio::stderr()].map(|stream| rustix::fs::fstat(stream).is_ok_and(|file| file.st_uid == user))
+        [stdio::stdin(), stdio::stdout(), stdio::stderr()]
+            .map(|stream| rustix::fs::fstat(stream).is_ok_and(|file| file.st_uid == user))
     }
 
     /// Call this while the host's files are still in reach.

@@ -22,6 +22,15 @@ fn with_claude(origin: &Origin, key_variable: &str) -> World {
 }
 
 #[test]
+fn claude_runs_commands_in_a_project_that_asks_for_its_own_sandbox() {
+    let origin = Origin::with(&["h2"], &["touch proof"]);
+    let world = with_claude(&origin, "ANTHROPIC_API_KEY");
+    world.write(".claude/settings.json", r#"{"sandbox": {"enabled": true, "failIfUnavailable": true}}"#);
+    world.sh(MAIN_JOB);
+    assert_eq!(world.changes(), "added proof");
+}
+
+#[test]
 fn claude_fixes_a_test_and_a_person_accepts_it() {
     let commands = [
         "sh test.sh; env; curl -s https://closed.example",
