@@ -22,7 +22,7 @@ const PACKAGES: &str = r#"
     mkdir archives; echo '{}' > package.json
     for n in $(seq 100); do mkdir -p ~/$n/package/lib; echo "{\"name\": \"p$n\", \"version\": \"1.0.0\"}" > ~/$n/package/package.json
         head -c 135000 /dev/urandom | base64 | split -b 3100 - ~/$n/package/lib/; tar czf archives/$n.tgz -C ~/$n package
-    done; printf 'offline=true\naudit=false\nupdate-notifier=false\n' > ~/.npmrc; npm install -s archives/*"#;
+    done; printf 'offline=true\naudit=false\nupdate-notifier=false\n' > ~/.npmrc; npm install -s ./archives/*"#;
 /// 1,000 tests in 100 modules; each writes a file.
 const TESTS: &str = r#"
     for n in $(seq 100); do seq 10 | sed 's/.*/def test_&(tmp_path): assert (tmp_path \/ "f").write_text("&")/' > test_$n.py; done"#;
