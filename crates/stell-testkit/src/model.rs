@@ -41,8 +41,7 @@ impl Conversation {
         self.done += all.iter().filter(is_result).count();
         let is_offered = |name: &&str| {
             all.iter().any(|item| {
-                item["name"] == *name && item["description"].is_string()
-                    || item["name"] == *name && item.as_object().unwrap().len() == 1
+                item["name"] == *name && (item["description"].is_string() || item.as_object().unwrap().len() == 1)
             })
         };
         self.shell = ["Bash", "bash", "run_shell_command", "exec_command", "exec"]
@@ -62,7 +61,8 @@ impl Conversation {
 
     /// The events that answer a request to `path`, or `None` if that is no model's.
     pub fn reply(&mut self, commands: &[String], path: &str, request: &Value) -> Option<Vec<Value>> {
-        let dialects: [(&str, fn(Option<Call>, &Value) -> Vec<Value>); 4] = [
+        type Dialect = fn(Option<Call>, &Value) -> Vec<Value>;
+        let dialects: [(&str, Dialect); 4] = [
             ("/messages", messages),
             ("/responses", responses),
             ("/chat/completions", chat),
