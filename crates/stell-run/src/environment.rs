@@ -55,11 +55,13 @@ const PASSED: &[&str] = &[
     "VOLTA_HOME",
 ];
 
-const SET: [(&str, &str); 6] = [
+const SET: [(&str, &str); 7] = [
     ("PATH", "/usr/local/bin:/usr/bin:/bin"),
     // The settings lose this with their credentials, and without it cargo sends no token, not even a placeholder.
     ("CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS", "cargo:token"),
     ("ELECTRON_DISABLE_SANDBOX", "1"),
+    // With a new HOME it would check at every run.
+    ("NPM_CONFIG_UPDATE_NOTIFIER", "false"),
     ("PUPPETEER_DANGEROUS_NO_SANDBOX", "true"),
     // The cache is another mount, so uv would try a hard link and warn.
     ("UV_LINK_MODE", "copy"),
