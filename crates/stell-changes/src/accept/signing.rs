@@ -33,7 +33,8 @@ impl Signatures {
     /// Commits that a remote has already are left as they are. Returns how many were signed.
     pub fn sign(&mut self, git: &Git, workspace: &Workspace, history: &History) -> Result<usize> {
         let setting = || git.run(&[&"config", &"--type=bool", &"commit.gpgsign"]);
-        if history.commits.is_empty() || !setting().is_ok_and(|value| value.trim() == b"true") {
+        let signs = !history.commits.is_empty() && setting().is_ok_and(|value| value.trim() == b"true");
+        if !signs && self.pairs.is_empty() {
             return Ok(0);
         }
         let git = git.clone().borrowing_from(&history::object_folders(workspace));
@@ -42,13 +43,28 @@ impl Signatures {
             .iter()
             .rev()
             .map(|commit| &commit.id)
-            .filter(|id| !history.on_remotes.contains(*id))
+            .filter(|id| signs && !history.on_remotes.contains(*id))
             .collect();
         for id in &own {
             let signed = self.signed_copy(&git, id)?;
             self.pairs.insert((*id).clone(), signed);
         }
+        for tag in history.claims.refs.iter().filter(|change| change.name.starts_with(b"refs/tags/")) {
+            if let Some(copy) = self.retargeted(&git, &tag.new)? {
+                self.pairs.insert(tag.new.clone(), copy);
+            }
+        }
         stored::save(&self.file, &self.pairs, Survives::PowerCut).map(|()| own.len())
+    }
+
+    /// If `id` is an annotated tag of a commit that was signed, a copy that names the signed one.
+    fn retargeted(&self, git: &Git, id: &Id) -> Result<Option<Id>> {
+        let tag = git.run(&[&"cat-file", &"tag", id]).unwrap_or_default();
+        let parts = tag.strip_prefix(b"object ").and_then(|tag| tag.split_once_str("\n"));
+        let signed = parts.and_then(|(target, rest)| Some((self.pairs.get(&*target.to_str_lossy())?, rest)));
+        let Some((target, rest)) = signed else { return Ok(None) };
+        let copy = git.feed(&[&"mktag"], &[b"object ", target.as_bytes(), b"\n", rest].concat())?;
+        Ok(Some(copy.trim().to_str_lossy().into()))
     }
 
     fn signed_copy(&self, git: &Git, id: &Id) -> Result<Id> {

@@ -89,6 +89,11 @@ pub fn parse(listing: &[u8]) -> Vec<Setting> {
 
 /// Takes user, password and query out of every URL. An SSH user is no secret, and is needed.
 pub fn without_credentials(text: &[u8]) -> Vec<u8> {
+    without_credentials_except(text, |_| false)
+}
+
+/// The same, but a `user:password` that `is_harmless` stays.
+pub fn without_credentials_except(text: &[u8], is_harmless: impl Fn(&[u8]) -> bool) -> Vec<u8> {
     let mut parts = text.split_str("://");
     let mut clean = parts.next().unwrap_or_default().to_vec();
     for part in parts {
@@ -99,7 +104,7 @@ pub fn without_credentials(text: &[u8]) -> Vec<u8> {
         let is_ssh_user =
             clean.ends_with(b"ssh") && !authority.split_str("@").next().unwrap_or_default().contains(&b':');
         let at = authority.rfind_byte(b'@').or_else(|| url.find_byte(b'@').filter(|_| has_password));
-        let url = &url[at.filter(|_| !is_ssh_user).map_or(0, |at| at + 1)..];
+        let url = &url[at.filter(|&at| !is_ssh_user && !is_harmless(&url[..at])).map_or(0, |at| at + 1)..];
         clean.extend([b"://", url.split_str("?").next().unwrap_or_default(), rest].concat());
     }
     clean

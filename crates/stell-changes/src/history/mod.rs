@@ -127,7 +127,7 @@ impl History {
             return Ok(known);
         }
         let _ = std::fs::remove_file(&cache);
-        match quarantine::check(workspace, views, &claims).and_then(|on_remotes| {
+        match quarantine::check(workspace, views, &claims, &old).and_then(|on_remotes| {
             Ok(Self { on_remotes, ..Self::describe(&quarantine::checked(workspace), claims, &old)? })
         }) {
             Ok(history) => {

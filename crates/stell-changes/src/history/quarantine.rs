@@ -38,7 +38,7 @@ pub fn checked(workspace: &Workspace) -> Git {
 }
 
 /// Returns the new commits that the run's remote-tracking branches have.
-pub fn check(workspace: &Workspace, views: &Views, claims: &Claims) -> Result<BTreeSet<Id>> {
+pub fn check(workspace: &Workspace, views: &Views, claims: &Claims, accepted: &Refs) -> Result<BTreeSet<Id>> {
     let repository = workspace.folder.join(REPOSITORY);
     let (base, unchecked) = (views.snapshot.entry(b".git")?.view, repository.join("unchecked"));
     files::remove_tree(&repository)?;
@@ -68,7 +68,9 @@ pub fn check(workspace: &Workspace, views: &Views, claims: &Claims) -> Result<BT
         }
     }
     let known = Refs::read(&base)?;
-    let revisions = git::as_lines(claims.objects().chain(known.iter().flat_map(Refs::exclusions)));
+    // The claims are described against what has been accepted, which they need not reach.
+    let earlier = accepted.all.values().chain(accepted.head_commit()).cloned();
+    let revisions = git::as_lines(claims.objects().chain(earlier).chain(known.iter().flat_map(Refs::exclusions)));
     let name = raw.feed(&[&"pack-objects", &"--revs", &"-q", &"--window=0", &unchecked.join("wanted")], &revisions)?;
     let name = name.trim().to_str_lossy();
     let pack = repository.join(format!("objects/pack/pack-{name}.pack"));

@@ -37,8 +37,9 @@ fn accept_signs_the_runs_own_commits_on_the_host() {
     let world = world();
     world.sh("gpg -q --batch --passphrase '' --quick-generate-key 'Tester <tester@example.com>' ed25519; git config --global commit.gpgsign true");
     let pushed = world.run("git commit -q --allow-empty -m pushed; git rev-parse HEAD; git update-ref refs/remotes/origin/main HEAD
-        echo x >> README; git commit -qam one --author 'Other <other@example.com>' --date '2001-02-03 04:05 +0600'; git commit -q --allow-empty -m two");
+        echo x >> README; git commit -qam one --author 'Other <other@example.com>' --date '2001-02-03 04:05 +0600'; git commit -q --allow-empty -m two; git tag -a v1 -m v1");
     world.try_sh("stell accept").says(0, &["2 signed"]);
+    assert_eq!(world.sh("git describe"), "v1");
     world.try_run("--continue", "git commit -q --allow-empty -m three").succeeds();
     assert_eq!(
         world.sh("stell accept > /dev/null; git log --format='%G? %s'; git status --short"),

@@ -264,3 +264,17 @@ fn a_submodule_has_its_own_ignore_rules_and_its_commits_hold_back_the_pointer() 
     world.try_sh("stell accept").says(0, &["inside a submodule"]);
     assert_eq!(world.sh("git log -1 --format=%s; tail -1 lib/build/rules"), "lib\nx");
 }
+
+#[test]
+fn a_continued_run_may_tag_amend_and_branch_after_an_accept() {
+    let world = world();
+    world.run("touch a; git add a; git commit -qm one; git tag -a v1 -m v1");
+    for (script, log) in [
+        ("git commit -q --amend -m amended", "amended\nfirst"),
+        ("git switch -qc other HEAD~; git commit -q --allow-empty -m other", "other\nfirst"),
+    ] {
+        world.sh("stell accept");
+        world.try_run("--continue", script).succeeds();
+        assert_eq!(world.sh("stell accept > /dev/null; git status --short; git log --format=%s"), log);
+    }
+}
