@@ -42,6 +42,8 @@ pub struct Binding {
     pub variable: String,
     /// As long as the secret where possible, so that scrubbing keeps a reply's length.
     pub placeholder: String,
+    /// Whether it is swapped only in a plain GET or HEAD.
+    pub only_reads: bool,
     pub(crate) secret: SecretString,
     hosts: Vec<HostRule>,
     header: HeaderName,
@@ -58,12 +60,12 @@ impl Binding {
         let letters = random.iter().map(|byte| char::from(b'a' + byte % 26));
         let (placeholder, header) =
             (PLACEHOLDER_PREFIX.chars().chain(letters).collect(), header.parse().map_err(io::Error::other)?);
-        Ok(Self { variable: variable.to_owned(), placeholder, secret: secret.into(), hosts, header })
+        Ok(Self { variable: variable.to_owned(), placeholder, only_reads: false, secret: secret.into(), hosts, header })
     }
 
     /// The same secret and placeholder, for other hosts or another header.
     pub fn also_for(&self, hosts: Vec<HostRule>, header: &str) -> io::Result<Self> {
-        Ok(Self { hosts, header: header.parse().map_err(io::Error::other)?, ..self.clone() })
+        Ok(Self { only_reads: false, hosts, header: header.parse().map_err(io::Error::other)?, ..self.clone() })
     }
 
     pub fn holds(&self, secret: &str) -> bool {
@@ -122,7 +124,13 @@ fn names_a_credential(name: &str) -> bool {
 }
 
 /// For a request to a host that has a credential or is a model service.
-pub fn attach(bindings: &[Binding], permit: &Permit, is_tls: bool, request: &mut Parts) -> Result<(), Refusal> {
+pub fn attach(
+    bindings: &[Binding],
+    permit: &Permit,
+    is_tls: bool,
+    only_reads: bool,
+    request: &mut Parts,
+) -> Result<(), Refusal> {
     let target = permit.target();
     let foreign = |place: String| {
         let remedy = "put the key in a variable on the host, and bind it with [[credential]] in the policy if it is no model key";
@@ -142,7 +150,10 @@ pub fn attach(bindings: &[Binding], permit: &Permit, is_tls: bool, request: &mut
         }
     }
     for (name, value) in request.headers.iter_mut() {
-        let mut bound = bindings.iter().filter(|binding| binding.header == name && binding.is_for(target)).peekable();
+        let mut bound = bindings
+            .iter()
+            .filter(|binding| binding.header == name && binding.is_for(target) && (only_reads || !binding.only_reads))
+            .peekable();
         if bound.peek().is_none() && !names_a_credential(name.as_str()) && !name.as_str().ends_with("-token") {
             continue;
         }

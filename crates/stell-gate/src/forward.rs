@@ -94,8 +94,8 @@ async fn forward(
     let overrides_method = head.headers.keys().any(|name| METHOD_OVERRIDES.contains(&name.as_str()))
         || head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("_method=")));
     let carries_more = has_body || upgrade.is_some() || overrides_method;
-    let permit = network
-        .decide(target, &stell_policy::Request { method: head.method.as_str(), path: head.uri.path(), carries_more })?;
+    let asked = stell_policy::Request { method: head.method.as_str(), path: head.uri.path(), carries_more };
+    let (permit, only_reads) = (network.decide(target, &asked)?, asked.only_reads());
 
     let secrets = shared.vault.fresh_for(target).await?;
     // Plain HTTP on the host's loopback never gets the secret, so its replies need no scrubbing.
@@ -103,7 +103,10 @@ async fn forward(
     let holds_credential = may_know_secret && secrets.bindings.iter().any(|binding| binding.is_for(target));
     let is_guarded = holds_credential || network.service_at(target).is_some();
     let codings = body::codings(&head.headers);
-    prepare(&mut head, line, upgrade.as_ref(), holds_credential)?;
+    let proxy_login = (!line.is_tls).then(|| Proxy::for_permit(&permit, true)?.authorization).flatten();
+    // A proxy's error page may quote the request.
+    let is_scrubbed = holds_credential || proxy_login.is_some();
+    prepare(&mut head, line, upgrade.as_ref(), is_scrubbed)?;
     if is_guarded {
         let refuse = |rule, reason| {
             Err(Refusal::new(target.as_rule(), rule, reason, "send a plain request, or open a WebSocket").into())
@@ -116,9 +119,9 @@ async fn forward(
         }
         // Compressed messages could not be read.
         head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
-        credentials::attach(&secrets.bindings, &permit, line.is_tls, &mut head)?;
+        credentials::attach(&secrets.bindings, &permit, line.is_tls, only_reads, &mut head)?;
     }
-    if let Some(login) = (!line.is_tls).then(|| Proxy::for_permit(&permit, true)?.authorization).flatten() {
+    if let Some(login) = proxy_login {
         head.headers.insert(header::PROXY_AUTHORIZATION, login);
     }
     let mut body = unread.take().filter(|_| has_body).map(body::boxed).unwrap_or_default();
@@ -151,7 +154,7 @@ async fn forward(
         });
     }
     let mut reply = reply.map(body::boxed);
-    if holds_credential {
+    if is_scrubbed {
         reply = scrubbed(&secrets.scrubber, reply)?;
     }
     if is_guarded {

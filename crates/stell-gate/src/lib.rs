@@ -195,7 +195,7 @@ fn serve(config: Config, sockets: Sockets, stopped: UnixStream) -> io::Result<()
         network,
         record,
         authority,
-        vault: vault::Vault::new(bindings, login)?,
+        vault: vault::Vault::new(bindings.into_iter().chain(proxy::Proxy::login()).collect(), login)?,
         names: Names::default(),
         upstreams: upstream::Upstreams::default(),
         inside,

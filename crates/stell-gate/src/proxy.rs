@@ -10,7 +10,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::body::Error;
+use crate::{Binding, body::Error};
 
 static MATCHER: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
 const LONGEST_ANSWER: usize = 16 << 10;
@@ -30,6 +30,13 @@ impl Proxy {
             .and(intercept(permit.destination()))
             .filter(|_| !permit.target().host.is_localhost())?;
         Some(Self { uri: proxy.uri().clone(), authorization: proxy.basic_auth().cloned() })
+    }
+
+    /// The login that goes with plain requests, bound to no host, so that replies are scrubbed of it.
+    pub fn login() -> Option<Binding> {
+        let proxy = MATCHER.intercept(&Uri::from_static("http://any.invalid"))?;
+        Binding::new("", proxy.basic_auth()?.to_str().ok()?.strip_prefix("Basic ")?, Vec::new(), "proxy-authorization")
+            .ok()
     }
 
     pub async fn connect(&self) -> Result<TcpStream, Error> {

@@ -27,6 +27,12 @@ pub struct Request<'a> {
     pub carries_more: bool,
 }
 
+impl Request<'_> {
+    pub fn only_reads(&self) -> bool {
+        matches!(self.method, "GET" | "HEAD") && !self.carries_more
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Permit {
     target: Target,
@@ -173,8 +179,7 @@ impl Network {
     }
 
     pub fn decide(&self, target: &Target, request: &Request) -> Result<Permit, Refusal> {
-        let Request { method, path, carries_more } = *request;
-        let only_reads = matches!(method, "GET" | "HEAD") && !carries_more;
+        let (method, path, only_reads) = (request.method, request.path, request.only_reads());
         self.reach_by(target, if only_reads { "read" } else { "allow" })?;
         if !(only_reads || self.opened_at(target).is_some() || self.is_open(target)) {
             let (what, reason) =

@@ -16,6 +16,9 @@ use crate::{Error, Places, Result, client::Client, error::Doing, grants::LiveNet
 const OTHER_SECRETS: [&str; 3] = ["COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"];
 const AUTHORIZATION: &str = "authorization";
 
+/// Gives a key or a base URL, by the name of its variable.
+type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+
 pub struct Access {
     pub network: LiveNetwork,
     /// One without a variable stands in a settings file.
@@ -25,14 +28,14 @@ pub struct Access {
     pub variables: Vec<(&'static str, String)>,
 }
 
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
 /// Where the user's clients look for a service: a gateway's address and path if they have named one.
-fn address_of(service: &Service) -> Result<Option<(Target, String)>> {
+fn address_of(service: &Service, value_of: Lookup) -> Result<Option<(Target, String)>> {
     let usual = (!service.host.is_empty()).then(|| format!("https://{}{}", service.host, service.base_url_path));
-    let Some(url) = variable(service.base_url_variable).or(usual) else { return Ok(None) };
+    let Some(url) = value_of(service.base_url_variable).or(usual) else { return Ok(None) };
     let unusable =
         |why: &dyn std::fmt::Display| Error::Refused(format!("cannot use {}: {why}", service.base_url_variable));
     let url: Uri = url.trim().parse().map_err(|error| unusable(&error))?;
@@ -61,29 +64,32 @@ impl Access {
             let (name, header) =
                 (credential.env.as_str(), credential.header.as_ref().map_or(AUTHORIZATION, |header| header.as_str()));
             match variable(name) {
-                Some(secret) => access.bind(name, &secret, credential.hosts.clone(), header)?,
+                Some(secret) => _ = access.bind(name, &secret, credential.hosts.clone(), header)?,
                 None => notes.push(format!("{name} is not set, so its [[credential]] entry has no effect")),
             }
         }
+        let key = &|name: &str| client.map_or_else(|| variable(name), |client| client.value_of(places, name));
         if let Some(client) = client {
-            access.open_for(client, places, project, notes)?;
+            access.open_for(client, places, project, key, notes)?;
         }
         for service in SERVICES.into_iter().filter(|service| !service.host.is_empty()) {
             // A variable that this run's client does not read cannot stop the run.
-            if let Ok(Some(address)) = address_of(service) {
-                access.place(service, address, false, variable, notes)?;
+            if let Ok(Some(address)) = address_of(service, key) {
+                access.place(service, address, false, key, notes)?;
             }
         }
-        // Only where nothing but GET passes, so that such a token cannot publish.
+        // These go with GET and HEAD alone, even if the host is opened further later, so that they cannot publish.
         let network = access.network.now();
         if network.has_read_only_hosts() {
             for token in registries::tokens(places).into_iter().filter(|token| network.is_read_only(&token.target)) {
-                access.bind(
-                    token.variable.as_deref().unwrap_or_default(),
-                    &token.secret,
-                    vec![HostRule::from(&token.target)],
-                    AUTHORIZATION,
-                )?;
+                access
+                    .bind(
+                        token.variable.as_deref().unwrap_or_default(),
+                        &token.secret,
+                        vec![HostRule::from(&token.target)],
+                        AUTHORIZATION,
+                    )?
+                    .only_reads = true;
             }
         }
         let known_secrets =
@@ -104,14 +110,14 @@ impl Access {
         client: &'static Client,
         places: &Places,
         project: &Project,
+        key: Lookup,
         notes: &mut Vec<String>,
     ) -> Result<()> {
-        let key = |name: &str| variable(name).or_else(|| client.stored_key(places, name));
         let subscription =
             client.subscription.as_ref().filter(|login| login.gives_way_to.iter().all(|name| key(name).is_none()));
         if let Some((login, (token, _))) =
             subscription.and_then(|login| Some((login, login.read(&client.on_host(places, login.file))?)))
-            && let Some(address) = address_of(login.service)?
+            && let Some(address) = address_of(login.service, key)?
         {
             self.bind(login.variable, &token, vec![HostRule::from(&address.0)], AUTHORIZATION)?;
             let placeholder = self.placeholder_of(login.variable).unwrap_or_default().to_owned();
@@ -119,7 +125,7 @@ impl Access {
             return self.place(login.service, address, true, key, notes);
         }
         let is_set_up = |service: &&&Service| {
-            variable(service.base_url_variable).is_some() || service.keys.iter().any(|(name, _)| key(name).is_some())
+            key(service.base_url_variable).is_some() || service.keys.iter().any(|(name, _)| key(name).is_some())
         };
         let services = client.chosen_services();
         let mut open: Vec<&&Service> = services.iter().filter(is_set_up).collect();
@@ -128,7 +134,7 @@ impl Access {
             open.extend(services.first());
         }
         for service in open {
-            address_of(service)?.map_or(Ok(()), |address| self.place(service, address, true, key, notes))?;
+            address_of(service, key)?.map_or(Ok(()), |address| self.place(service, address, true, key, notes))?;
         }
         Ok(())
     }
@@ -139,7 +145,7 @@ impl Access {
         service: &'static Service,
         (target, path): (Target, String),
         is_open: bool,
-        key: impl Fn(&str) -> Option<String>,
+        key: Lookup,
         notes: &mut Vec<String>,
     ) -> Result<()> {
         self.network.base.place_service(service, target.clone(), path, is_open);
@@ -147,7 +153,7 @@ impl Access {
         if self.network.now().reach(&target).is_err() {
             return Ok(());
         }
-        let url = variable(service.base_url_variable);
+        let url = key(service.base_url_variable);
         for (name, header) in service.keys {
             // Where the policy binds a key, that is all of where it goes.
             if let Some(secret) = key(name).filter(|_| self.placeholder_of(name).is_none()) {
@@ -167,15 +173,14 @@ impl Access {
     }
 
     /// One secret has one placeholder, however often it is bound.
-    fn bind(&mut self, name: &str, secret: &str, hosts: Vec<HostRule>, header: &str) -> Result<()> {
+    fn bind(&mut self, name: &str, secret: &str, hosts: Vec<HostRule>, header: &str) -> Result<&mut Binding> {
         let binding = match self.bindings.iter().find(|binding| binding.holds(secret)) {
             Some(earlier) => earlier.also_for(hosts, header),
             None => Binding::new(name, secret, hosts, header),
         };
         let mut binding = binding.doing("hold a credential")?;
         name.clone_into(&mut binding.variable);
-        self.bindings.push(binding);
-        Ok(())
+        Ok(self.bindings.push_mut(binding))
     }
 
     pub fn conceal_word(&self, word: &OsStr) -> OsString {

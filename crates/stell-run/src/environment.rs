@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, env, ffi::OsString, os::unix::ffi::OsStringExt};
 
-use stell_changes::without_credentials;
 use stell_policy::Policy;
 
-use crate::{access::Access, client::Client, view::CA_FILE};
+use crate::{
+    access::Access,
+    client::Client,
+    view::{CA_FILE, with_clean_urls},
+};
 
 const PASSED: &[&str] = &[
     // Terminal and locale
@@ -70,7 +73,7 @@ const SET: [(&str, &str); 7] = [
 ];
 
 /// These may hold a URL with a password in it.
-const REGISTRY_URLS: [&str; 10] = [
+pub const REGISTRY_URLS: [&str; 10] = [
     "GOFLAGS",
     "GOPRIVATE",
     "GOPROXY",
@@ -104,7 +107,8 @@ pub fn build(
     own: Vec<(&str, OsString)>,
 ) -> Vec<(OsString, OsString)> {
     let mut variables: BTreeMap<&str, OsString> = SET.into_iter().map(|(name, value)| (name, value.into())).collect();
-    let without_password = |url: OsString| OsString::from_vec(without_credentials(url.as_encoded_bytes()));
+    let without_password =
+        |url: OsString| OsString::from_vec(with_clean_urls(access.conceal_word(&url).as_encoded_bytes()));
     variables.extend(REGISTRY_URLS.into_iter().filter_map(|name| Some((name, without_password(env::var_os(name)?)))));
     variables.extend(client.into_iter().flat_map(|client| client.sets).map(|(name, value)| (*name, value.into())));
     let passed = PASSED.iter().chain(client.into_iter().flat_map(|client| client.passes)).copied();

@@ -133,7 +133,7 @@ impl Places {
         for (tool, child) in QUESTIONS.into_iter().filter_map(ask).collect::<Vec<_>>() {
             let answer = child
                 .wait_with_output()
-                .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+                .map(|output| String::from_utf8_lossy(&stell_changes::without_credentials(&output.stdout)).into_owned())
                 .unwrap_or_default();
             // Cargo's download addresses hold markers such as {crate}.
             for target in urls_in(&answer).filter_map(|url| target_of(url.split('{').next()?)) {
@@ -162,8 +162,11 @@ fn policy_for(registries: &BTreeMap<Target, Vec<&str>>) -> String {
         &list("read", &|target| is_remote(target).then(|| format!("\"{}\"", target.as_rule()))),
         "# Those of them that have an address in a private network.\n",
         &list("private", &|target| (is_remote(target) && is_private(target)).then(|| format!("\"{}\"", target.host))),
-        "# Ports of this machine's loopback, open to anything.\n",
-        &list("host_ports", &|target| (!is_remote(target)).then(|| target.port.to_string())),
+        "# Ports of this machine's loopback. They carry anything, publishing too, so you must open them yourself.\n",
+        &list("host_ports", &|target| (!is_remote(target)).then(|| target.port.to_string()))
+            .lines()
+            .map(|line| format!("# {line}\n"))
+            .collect::<String>(),
         CLOSING,
     ]
     .concat()

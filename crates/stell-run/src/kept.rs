@@ -3,14 +3,16 @@
 
 use std::{
     env,
+    fs::{self, File},
     path::{Path, PathBuf},
 };
 
-use stell_changes::{Cargo, Project, carry, remove_below, remove_tree};
+use stell_changes::{Cargo, Project, carry, create_private_folder, remove_below, remove_tree};
 
 use crate::{
     Places, Result,
-    client::{CLIENTS, Client},
+    client::{Client, recognise},
+    error::Doing,
 };
 
 /// Below HOME, each with a variable that moves it on the host and what follows that variable's value.
@@ -30,6 +32,9 @@ const CACHES: [(&str, &str, &str); 14] = [
     (".npm/_cacache", "npm_config_cache", "_cacache"),
     ("go/pkg", "GOPATH", "pkg"),
 ];
+
+/// In the folder of a run whose additions were kept.
+const KEPT_MARK: &str = "kept-caches";
 
 pub struct Kept {
     folder: PathBuf,
@@ -55,31 +60,63 @@ impl Kept {
         })
     }
 
-    pub fn keep_caches(&self, home: &Path) -> Result<()> {
-        for (path, ..) in CACHES {
-            carry(home, &self.folder.join("caches"), path, Cargo::Everything)?;
+    /// Returns whether the run had added anything.
+    pub fn keep_caches(&self, run_folder: &Path) -> Result<bool> {
+        let home = run_folder.join("home");
+        let has_entries = |path: &&str| fs::read_dir(home.join(path)).is_ok_and(|mut entries| entries.next().is_some());
+        let added: Vec<&str> = CACHES.iter().map(|(path, ..)| *path).filter(has_entries).collect();
+        for path in &added {
+            fs::write(run_folder.join(KEPT_MARK), "").at("write", run_folder)?;
+            carry(&home, &self.folder.join("caches"), path, Cargo::Everything)?;
             // The two now share their files, which a continued run must not write.
-            remove_below(home, path)?;
+            remove_below(&home, path)?;
+        }
+        Ok(!added.is_empty())
+    }
+
+    /// What one run added cannot be told apart afterwards, so taking it back drops it all.
+    pub fn drop_caches_of(&self, run_folder: &Path) -> Result<()> {
+        if run_folder.join(KEPT_MARK).exists() {
+            remove_tree(&self.folder.join("caches"))?;
         }
         Ok(())
     }
 
-    /// What one run added cannot be told apart afterwards, so an undo drops it all.
-    pub fn drop_caches(&self) -> Result<()> {
-        Ok(remove_tree(&self.folder.join("caches"))?)
-    }
-
     pub fn restore_history(&self, client: &Client, home: &Path) -> Result<()> {
-        carry_history(client, &self.folder.join("history"), home)
+        let (kept, _turn) = (self.folder.join("history"), self.lock()?);
+        for (path, ending) in client.history {
+            // A continued run's own database may hold conversations that the kept one lacks.
+            if !is_database(path) || home.join(path).symlink_metadata().is_err() {
+                files_of(path).try_for_each(|path| carry(&kept, home, &path, Cargo::FilesEndingIn(ending)))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn keep_history(&self, command: &[String], home: &Path) -> Result<()> {
-        let program = command.first().and_then(|program| Path::new(program).file_name());
-        let client = CLIENTS.iter().find(|client| program.is_some_and(|program| program == client.program));
-        client.map_or(Ok(()), |client| carry_history(client, home, &self.folder.join("history")))
+        let Some(client) = recognise(&Vec::from_iter(command.first().map(Into::into))) else { return Ok(()) };
+        let (kept, _turn) = (self.folder.join("history"), self.lock()?);
+        for (path, ending) in client.history {
+            // Another database's log would corrupt this one.
+            if is_database(path) && home.join(path).is_file() {
+                files_of(path).for_each(|path| drop(fs::remove_file(kept.join(path))));
+            }
+            files_of(path).try_for_each(|path| carry(home, &kept, &path, Cargo::FilesEndingIn(ending)))?;
+        }
+        Ok(())
+    }
+
+    fn lock(&self) -> Result<File> {
+        create_private_folder(&self.folder)?;
+        File::open(&self.folder).and_then(|folder| folder.lock().map(|()| folder)).at("lock", &self.folder)
     }
 }
 
-fn carry_history(client: &Client, from: &Path, to: &Path) -> Result<()> {
-    Ok(client.history.iter().try_for_each(|(path, ending)| carry(from, to, path, Cargo::FilesEndingIn(ending)))?)
+fn is_database(path: &str) -> bool {
+    path.ends_with(".db")
+}
+
+/// SQLite's log goes with its database.
+fn files_of(path: &str) -> impl Iterator<Item = String> {
+    [path.to_owned()].into_iter().chain(is_database(path).then(|| format!("{path}-wal")))
 }

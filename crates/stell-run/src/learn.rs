@@ -3,13 +3,13 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use stell_changes::Project;
 use stell_policy::Refusal;
 
-use crate::Places;
+use crate::{Places, client::CLIENTS};
 
 /// A run has its own of these.
 const PRIVATE: [&str; 6] = ["/dev", "/proc", "/run", "/sys", "/var/run", "/var/tmp"];
@@ -19,8 +19,18 @@ const ROUTINE: [&str; 8] =
 
 /// The entries of `files.read` for what the run looked for in vain and the host has.
 pub fn files_to_read(places: &Places, project: &Project, missed: &[OsString]) -> Vec<String> {
+    if missed.is_empty() {
+        return Vec::new();
+    }
+    let logins: Vec<PathBuf> = CLIENTS.iter().flat_map(|client| client.login_files(places)).collect();
+    let without_detours = |path: &Path| match path.components().any(|part| part == Component::ParentDir) {
+        true => path.canonicalize().ok(),
+        false => Some(path.to_owned()),
+    };
+    let missed: Vec<PathBuf> = missed.iter().filter_map(|path| without_detours(path.as_ref())).collect();
     let is_of_interest = |path: &&Path| {
         let is_own = PRIVATE.iter().any(|private| path.starts_with(private))
+            || logins.iter().any(|login| login.starts_with(path))
             || ROUTINE.iter().any(|name| path.starts_with(places.home.join(name)));
         let is_hidden = |inside: bstr::BString| stell_changes::is_secret(&inside);
         !is_own && project.relative(path).is_none_or(is_hidden) && places.objection_to(path).is_none() && path.exists()

@@ -34,7 +34,7 @@ pub use launch::{Ended, Launch, Request, dry_run};
 pub use names::RunName;
 pub use places::Places;
 pub use policy::{PolicySources, Trust};
-pub use review::Undone;
+pub use review::{Taken, Undone};
 pub use runs::{Runs, Wanted};
 // For the fuzz targets.
 #[doc(hidden)]

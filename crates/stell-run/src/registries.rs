@@ -5,7 +5,7 @@ use std::{env, fs, path::PathBuf};
 use http::Uri;
 use stell_policy::{Host, Target};
 
-use crate::{Places, view::SETTINGS_IN_HOME};
+use crate::{Places, environment::REGISTRY_URLS, view::SETTINGS_IN_HOME};
 
 pub struct Token {
     pub target: Target,
@@ -26,7 +26,7 @@ pub fn target_of(url: &str) -> Option<Target> {
 
 /// Every http and https URL in `text`.
 pub fn urls_in(text: &str) -> impl Iterator<Item = &str> {
-    let words = text.split(|character: char| character.is_whitespace() || "\"'`<>(),|=[]".contains(character));
+    let words = text.split(|character: char| character.is_whitespace() || "\"'`<>(),|[]".contains(character));
     words.filter_map(|word| word.get(word.find("https://").or_else(|| word.find("http://"))?..))
 }
 
@@ -36,8 +36,11 @@ pub fn cargo_home(places: &Places) -> PathBuf {
 
 pub fn tokens(places: &Places) -> Vec<Token> {
     let mut tokens = Vec::new();
-    for text in SETTINGS_IN_HOME.iter().filter_map(|name| fs::read_to_string(places.home.join(name)).ok()) {
-        for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
+    let files = SETTINGS_IN_HOME.iter().filter_map(|name| fs::read_to_string(places.home.join(name)).ok());
+    for text in files.chain(REGISTRY_URLS.iter().filter_map(|name| env::var(name).ok())) {
+        for line in
+            text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']))
+        {
             tokens.extend(npm_token(line).into_iter().chain(urls_in(line).filter_map(url_password)));
         }
     }
@@ -46,7 +49,8 @@ pub fn tokens(places: &Places) -> Vec<Token> {
         (table("config.toml").unwrap_or_default(), table("credentials.toml").unwrap_or_default());
     for (name, registry) in config.get("registries").and_then(toml::Value::as_table).into_iter().flatten() {
         let token = || {
-            let secret = credentials.get("registries")?.get(name)?.get("token")?.as_str()?.to_owned();
+            let stored = credentials.get("registries").and_then(|all| all.get(name)).unwrap_or(registry);
+            let secret = stored.get("token")?.as_str()?.to_owned();
             let variable = format!("CARGO_REGISTRIES_{}_TOKEN", name.to_uppercase().replace('-', "_"));
             Some(Token { target: target_of(registry.get("index")?.as_str()?)?, secret, variable: Some(variable) })
         };
@@ -55,11 +59,15 @@ pub fn tokens(places: &Places) -> Vec<Token> {
     tokens
 }
 
-/// `//host/path/:_authToken=TOKEN`, or `=${VARIABLE}`.
+/// `//host/path/:_authToken=TOKEN` or `:_auth=`, or `=${VARIABLE}`.
 fn npm_token(line: &str) -> Option<Token> {
     let (key, value) = line.split_once('=')?;
-    let target = target_of(&format!("https:{}", key.trim().strip_suffix(":_authToken")?))?;
-    let value = value.trim().trim_matches('"');
+    let (place, _) = key.trim().rsplit_once(':').filter(|(_, name)| matches!(*name, "_authToken" | "_auth"))?;
+    let target = target_of(&format!("https:{place}"))?;
+    let value = match value.trim().strip_prefix(['"', '\'']) {
+        Some(quoted) => quoted.split(['"', '\'']).next()?,
+        None => value.split([';', '#']).next()?.trim(),
+    };
     match value.strip_prefix("${").and_then(|name| name.strip_suffix('}')) {
         Some(name) => Some(Token { target, secret: env::var(name).ok()?, variable: Some(name.to_owned()) }),
         None => Some(Token { target, secret: value.to_owned(), variable: None }),

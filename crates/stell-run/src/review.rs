@@ -10,6 +10,13 @@ use crate::{Error, Result, Runs, Wanted, kept::Kept, runs::status_of};
 /// The ledger keeps the count, and this many names.
 const MOST_RECORDED_PATHS: usize = 200;
 
+pub struct Taken {
+    pub accepted: Accepted,
+    /// What is still to review.
+    pub left: Option<Changes>,
+    pub kept_caches: bool,
+}
+
 pub struct Undone {
     pub run: Run,
     /// `None` if it was a reject.
@@ -56,18 +63,18 @@ impl Runs {
         Ok(left)
     }
 
-    /// Returns what came over, and what is left to review.
-    pub fn accept(&mut self, run: &Run, selection: &Selection) -> Result<(Accepted, Option<Changes>)> {
+    pub fn accept(&mut self, run: &Run, selection: &Selection) -> Result<Taken> {
         let _lock = self.lock_for_change(run)?;
         let (desk, workspace) = (self.desk(run)?, self.workspace(run)?);
         let changes = Changes::of(&workspace)?;
         let (accepted, finished) = desk.accept(&run.id, &workspace, &changes, selection)?;
-        // Whoever takes only a part has not vouched for the run.
-        let keep_caches = |places: &crate::Places| match selection.only.is_empty() {
-            true => Kept::of(places, &run.project).keep_caches(&places.run(&run.id).join("home")),
-            false => Ok(()),
+        // Whoever leaves a part has not vouched for the run.
+        let keep_caches = |places: &crate::Places, accepted, left: Option<Changes>| {
+            let is_whole = left.as_ref().is_some_and(|left| !left.needs_review());
+            let kept_caches = is_whole && Kept::of(places, &run.project).keep_caches(&places.run(&run.id))?;
+            Ok(Taken { accepted, left, kept_caches })
         };
-        let Some(finished) = finished else { return keep_caches(&self.places).map(|()| (accepted, Some(changes))) };
+        let Some(finished) = finished else { return keep_caches(&self.places, accepted, Some(changes)) };
         let names =
             |paths: &[BString]| paths.iter().take(MOST_RECORDED_PATHS).map(ToString::to_string).collect::<Vec<_>>();
         let details = json!({
@@ -77,7 +84,7 @@ impl Runs {
             "parked": accepted.parked.as_ref().map(|parked| names(&parked.refs)),
         });
         let left = self.record(finished, details)?;
-        keep_caches(&self.places).map(|()| (accepted, left))
+        keep_caches(&self.places, accepted, left)
     }
 
     pub fn reject(&mut self, run: &Run) -> Result<()> {
@@ -85,6 +92,7 @@ impl Runs {
         if self.reloaded(run)?.status == Status::Accepted {
             return Err(Error::Refused(format!("{0} has been accepted; `stell undo {0}` takes that back", run.id)));
         }
+        Kept::of(&self.places, &run.project).drop_caches_of(&self.places.run(&run.id))?;
         Ok(self.ledger.record_decision(&run.id, None, Status::Rejected, json!({}))?)
     }
 
@@ -102,7 +110,7 @@ impl Runs {
             Some(_) => {
                 let (restored, finished) = desk.undo(&workspace)?;
                 self.record(finished, Value::Null)?;
-                Kept::of(&self.places, &run.project).drop_caches()?;
+                Kept::of(&self.places, &run.project).drop_caches_of(&self.places.run(&run.id))?;
                 Some(restored)
             }
             None => {

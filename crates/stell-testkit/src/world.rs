@@ -127,6 +127,16 @@ impl World {
         ran(command.env("FILE", path).env("CONTENT", content)).succeeds();
     }
 
+    /// Puts a shell on PATH under a client's name.
+    pub fn stand_in_for(&mut self, client: &str) {
+        self.write(
+            &format!("~/bin/{client}"),
+            "#!/bin/sh\nif [ \"$1\" = --settings ]; then shift 2; fi; exec sh \"$@\"",
+        );
+        self.sh(&format!("chmod +x ~/bin/{client}"));
+        self.prepend_path(&self.home.join("bin"));
+    }
+
     /// Writes the user's policy.
     pub fn policy(&self, text: &str) {
         self.write("~/.config/stell/policy.toml", text);

@@ -45,7 +45,7 @@ pub struct Subscription {
 }
 
 pub fn read_json(path: &Path) -> Option<Value> {
-    serde_json::from_slice(&fs::read(path).ok()?).ok()
+    serde_json::from_str(fs::read_to_string(path).ok()?.trim_start_matches('\u{feff}')).ok()
 }
 
 fn claims_of(token: &str) -> Option<Value> {

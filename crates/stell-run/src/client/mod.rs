@@ -13,7 +13,7 @@ pub use login::Subscription;
 pub use presets::CLIENTS;
 use stell_policy::Service;
 
-use crate::Places;
+use crate::{Places, access::variable};
 
 /// Paths are below HOME, as the client has them inside a run.
 pub struct Client {
@@ -33,7 +33,7 @@ pub struct Client {
     pub instructions: &'static [&'static str],
     /// Paths, and the ending of the files there, that are kept for the project's later runs.
     pub history: &'static [(&'static str, &'static str)],
-    /// A JSON file, the place in it of a key that the client has stored, and the variable that stands for that key.
+    /// A JSON file, the place in it of a key or base URL that the client has stored, and the variable that stands for it.
     pub stored_keys: &'static [(&'static str, &'static str, &'static str)],
     pub subscription: Option<Subscription>,
     /// What to tell a user who has no key for it.
@@ -63,12 +63,32 @@ impl Client {
         moved.unwrap_or_else(|| places.home.join(path))
     }
 
-    /// The key for `variable` that the client has stored.
-    pub fn stored_key(&self, places: &Places, variable: &str) -> Option<String> {
-        let mut places_of_key = self.stored_keys.iter().filter(|(.., name)| *name == variable);
-        places_of_key.find_map(|(file, pointer, _)| {
-            Some(login::read_json(&self.on_host(places, file))?.pointer(pointer)?.as_str()?.to_owned())
-        })
+    /// A key or a base URL as the client on the host would have it. Its settings' `env` outranks the shell.
+    pub fn value_of(&self, places: &Places, name: &str) -> Option<String> {
+        let stored = |is_env: bool| {
+            let mut stored = self
+                .stored_keys
+                .iter()
+                .filter(|(_, at, variable)| *variable == name && at.starts_with("/env/") == is_env);
+            stored.find_map(|(file, at, _)| {
+                let value = login::read_json(&self.on_host(places, file))?.pointer(at)?.as_str()?.to_owned();
+                Some(value).filter(|value| !value.is_empty())
+            })
+        };
+        stored(true).or_else(|| variable(name)).or_else(|| stored(false))
+    }
+
+    /// The names under `env` in a JSON settings file.
+    pub fn variables_set_in(&self, places: &Places, path: &str) -> Vec<String> {
+        let settings = login::read_json(&self.on_host(places, path)).unwrap_or_default();
+        settings["env"].as_object().into_iter().flat_map(|variables| variables.keys().cloned()).collect()
+    }
+
+    /// The host's files that may hold its keys or its refresh token.
+    pub fn login_files(&self, places: &Places) -> Vec<PathBuf> {
+        let files =
+            self.stored_keys.iter().map(|(file, ..)| *file).chain(self.subscription.as_ref().map(|login| login.file));
+        files.flat_map(|file| [self.on_host(places, file), places.home.join(file)]).collect()
     }
 }
 
@@ -78,7 +98,7 @@ impl Places {
         let folders: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
         let has_key = |client: &Client| {
             let mut keys = client.chosen_services().iter().flat_map(|service| service.keys);
-            keys.any(|(name, _)| env::var_os(name).is_some() || client.stored_key(self, name).is_some())
+            keys.any(|(name, _)| client.value_of(self, name).is_some())
                 || client
                     .subscription
                     .as_ref()

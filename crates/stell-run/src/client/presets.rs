@@ -46,7 +46,12 @@ pub static CLIENTS: [Client; 5] = [
             ".claude/skills",
         ],
         history: &[(".claude/projects", ".jsonl"), (".claude/history.jsonl", "")],
-        stored_keys: &[(".claude.json", "/primaryApiKey", "ANTHROPIC_API_KEY")],
+        stored_keys: &[
+            (".claude/settings.json", "/env/ANTHROPIC_API_KEY", "ANTHROPIC_API_KEY"),
+            (".claude/settings.json", "/env/ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_AUTH_TOKEN"),
+            (".claude/settings.json", "/env/ANTHROPIC_BASE_URL", "ANTHROPIC_BASE_URL"),
+            (".claude.json", "/primaryApiKey", "ANTHROPIC_API_KEY"),
+        ],
         subscription: Some(Subscription {
             service: &ANTHROPIC,
             file: ".claude/.credentials.json",
@@ -65,18 +70,20 @@ pub static CLIENTS: [Client; 5] = [
         sets: &[("CODEX_CA_CERTIFICATE", crate::view::CA_FILE)],
         passes: &[],
         moved: &[(".codex/", "CODEX_HOME", "")],
-        settings: &[Settings {
-            path: ".codex/config.toml",
-            only: &[],
-            overrides: r#"{"sandbox_mode": "danger-full-access", "web_search": "disabled", "check_for_update_on_startup": false,
+        settings: &[
+            Settings {
+                path: ".codex/config.toml",
+                only: &[],
+                overrides: r#"{"sandbox_mode": "danger-full-access", "web_search": "disabled", "check_for_update_on_startup": false,
                 "cli_auth_credentials_store": "file", "analytics": {"enabled": false}, "projects": {$PROJECT: {"trust_level": "trusted"}},
                 "features": {"api_key_model_discovery": false,
                     "apps": false, "daemon_auto_start": false, "image_generation": false, "plugins": false}}"#,
-        }],
+            },
+            Settings { path: ".codex/hooks.json", only: &[], overrides: "{}" },
+        ],
         instructions: &[
             ".codex/AGENTS.md",
             ".codex/agents",
-            ".codex/hooks.json",
             ".codex/prompts",
             ".codex/rules",
             ".codex/skills",
@@ -151,7 +158,7 @@ pub static CLIENTS: [Client; 5] = [
             ".config/opencode/tools",
             ".cache/opencode/models.json",
         ],
-        history: &[(".local/share/opencode/opencode.db", ""), (".local/share/opencode/opencode.db-wal", "")],
+        history: &[(".local/share/opencode/opencode.db", "")],
         stored_keys: &[
             (".local/share/opencode/auth.json", "/anthropic/key", "ANTHROPIC_API_KEY"),
             (".local/share/opencode/auth.json", "/openai/key", "OPENAI_API_KEY"),

@@ -1,24 +1,21 @@
-//! Takes credentials out of settings files. Placeholders and references to variables stay: they are no secrets, and
-//! they are how a token reaches the gate.
+//! Takes credentials out of settings files.
 
 use bstr::ByteSlice;
 use serde_json::Value;
-use stell_changes::without_credentials;
-use stell_gate::PLACEHOLDER_PREFIX;
+
+use super::secrets::{gives_a_secret, has_token, is_stand_in, names_a_secret, with_clean_urls};
 
 /// The host's proxy and certificates go too: inside, the gate stands for both.
 const DROPPED: [&str; 12] =
     ["auth", "cafile", "cainfo", "cert", "credential", "header", "key", "otp", "pass", "proxy", "secret", "token"];
 
+/// Words in the name of a variable that is taken to hold no secret.
+const PLAIN_VARIABLES: [&str; 8] = ["ENV", "LEVEL", "LOG", "MAX", "MODE", "MODEL", "RUSTFLAGS", "TIMEOUT"];
+
 fn is_dropped(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
-    key != "goproxy" && (key == "ca" || key == "ca[]" || DROPPED.iter().any(|word| key.contains(word)))
-}
-
-/// Some registries take the token as a part of the URL's path. No word, version or folder looks like one.
-fn has_token(text: &[u8]) -> bool {
-    let is_mixed = |run: &[u8]| run.iter().any(u8::is_ascii_digit) && run.iter().any(u8::is_ascii_alphabetic);
-    text.split(|byte| !byte.is_ascii_alphanumeric()).any(|run| run.len() >= 32 || run.len() >= 16 && is_mixed(run))
+    let is_harmless = key == "goproxy" || key.ends_with(":registry") || key.contains("max") && key.ends_with("tokens");
+    !is_harmless && (key == "ca" || key == "ca[]" || DROPPED.iter().any(|word| key.contains(word)))
 }
 
 /// Maven's. Its credentials are all in `servers`, `proxies` and the `properties` of profiles.
@@ -35,7 +32,7 @@ fn filtered_xml(text: &[u8]) -> Vec<u8> {
     };
     let elements =
         [("<!--", "-->"), ("<servers", "</servers>"), ("<proxies", "</proxies>"), ("<properties", "</properties>")];
-    without_credentials(&elements.into_iter().fold(text.to_vec(), cut))
+    with_clean_urls(&elements.into_iter().fold(text.to_vec(), cut))
 }
 
 /// For `key = value` files. Comments go, since people comment old tokens out.
@@ -57,18 +54,13 @@ fn filtered_lines(text: &[u8]) -> Vec<u8> {
         }
         let comment = [" #", " ;", "\t#", "\t;"].iter().filter_map(|mark| line.find(mark)).min();
         let line = &line[..comment.unwrap_or(line.len())];
-        let stands_in = is_stand_in(line.trim());
-        let line = if stands_in { line.to_vec() } else { without_credentials(line) };
-        if stands_in || !dropping && !has_token(&line) {
+        let stands_in = line.split_once_str("=").is_some_and(|(_, value)| is_stand_in(value));
+        let line = with_clean_urls(line);
+        if (stands_in || !dropping) && !has_token(&line) {
             kept.extend([&line[..], b"\n"].concat());
         }
     }
     kept
-}
-
-fn is_stand_in(text: &[u8]) -> bool {
-    text.contains_str(PLACEHOLDER_PREFIX)
-        || ["${", "{env:"].iter().any(|start| text.contains_str(start) && text.ends_with(b"}"))
 }
 
 /// Returns whether `value` may stay under `key`.
@@ -78,14 +70,25 @@ fn filter_value(key: &str, value: &mut Value) -> bool {
     match value {
         Value::String(text) if is_stand_in(text.as_bytes()) => return true,
         Value::String(text) => {
-            *text = without_credentials(text.as_bytes()).to_str_lossy().into();
+            *text = with_clean_urls(text.as_bytes()).to_str_lossy().into();
             let names_a_variable = key.ends_with("env_key") || key.ends_with("env_var");
-            return names_a_variable || !is_dropped(key) && !has_token(text.as_bytes());
+            return names_a_variable
+                || !is_dropped(key) && !has_token(text.as_bytes()) && !gives_a_secret(text.as_bytes());
         }
-        Value::Array(items) => items.retain_mut(|item| filter_value(key, item)),
+        Value::Array(items) => {
+            let mut is_announced = false;
+            items.retain_mut(|item| {
+                let word = item.as_str().unwrap_or_default().as_bytes();
+                let is_secret = is_announced && !word.starts_with(b"-") && !is_stand_in(word);
+                is_announced = word.starts_with(b"-") && names_a_secret(word);
+                !is_secret && filter_value(key, item)
+            });
+        }
         Value::Object(members) => members.retain(|name, member| {
             let is_plain = |text: &str| {
-                text.starts_with('/') || text.len() < 6 || is_stand_in(text.as_bytes()) || name.contains("MODEL")
+                let is_setting =
+                    name.split('_').any(|word| PLAIN_VARIABLES.contains(&word)) && !names_a_secret(name.as_bytes());
+                text.starts_with('/') || text.len() < 6 || is_stand_in(text.as_bytes()) || is_setting
             };
             let text = member.get("value").filter(|_| member.get("relative").is_none()).unwrap_or(member).as_str();
             (!holds_anything || text.is_none_or(is_plain)) && filter_value(name, member)
@@ -124,6 +127,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn what_is_no_secret_stays() {
+        let lines = "@auth0:registry=https://u:${A}@r.example/\n//r.example/:_authToken='stell_abcdefghijklmnopqrstuvwxyzabcdefgh'\n";
+        assert_eq!(filtered(".npmrc", lines.as_bytes()).as_bstr(), lines);
+        let settings = serde_json::json!({
+            "env": { "NODE_ENV": "production", "CLAUDE_CODE_MAX_OUTPUT_TOKENS": "128000", "BASH_DEFAULT_TIMEOUT_MS": "600000" },
+            "args": ["--token", "${T}", "--no-auth", "--port", "1", "KEY=$KEY run --api-key \"$KEY\""],
+            "headers": { "Authorization": "Bearer ${T}" },
+        });
+        assert_eq!(structured("settings.json", settings.to_string().as_bytes()), Some(settings));
+    }
+
+    #[test]
     fn settings_keep_their_hosts_and_lose_their_secrets() {
         let cases = [
             (
@@ -141,6 +156,16 @@ mod tests {
             (
                 "settings.json",
                 r#"{url: "https://r.example", env: {A: "SECRET-1"}, a: [{apiKey: "SECRET"}], /* SECRET */}"#,
+            ),
+            (
+                "env",
+                "GOPROXY=https://u:stell_abcdefghijklmn@a.example,https://u:SECRET@r.example\nA_KEY=${A:-SECRET}\nB=https://u:SECRET@${H}",
+            ),
+            ("settings.xml", "<url>https://r.example/SECRET0123456789/</url>"),
+            (
+                "settings.json",
+                r#"{url: "https://r.example/SECRET-01234567-0123-0123-0123-0123456789ab", allow: ["Bash(PGPASSWORD=SECRET psql:*)"],
+                    args: ["--password", "SECRET", "Server=db;Password=SECRET", "a --token SECRET", "Authorization: Bearer SECRET"]}"#,
             ),
             (".yarnrc", "registry \"https://r.example\"\n\"//r.example/:_password\" \"SECRET\"\n"),
             ("pip.conf", "[global]\nextra-index-url =\n    https://SECRET@r.example/a?b=c\npassword:\n    SECRET\n"),

@@ -4,6 +4,7 @@ mod caches;
 mod filter;
 mod grants;
 mod root_only;
+mod secrets;
 mod settings;
 mod system;
 mod toolchains;
@@ -17,6 +18,7 @@ use std::{
 pub use caches::WORK as LAYERS_WORK;
 pub use filter::filtered;
 pub use grants::visibility;
+pub use secrets::with_clean_urls;
 pub use settings::IN_HOME as SETTINGS_IN_HOME;
 use stell_changes::{Project, Snapshot};
 use stell_gate::TrustStore;
@@ -149,7 +151,7 @@ impl Builder<'_> {
             let around = enclosing(&self.view.steps, &step.at).map(|around| &around.mount);
             let is_kept = match (around, &step.mount) {
                 (Some(Mount::Project), _) => false,
-                (_, Mount::Mask | Mount::Cover(_)) => around == Some(&Mount::ReadOnly),
+                (_, Mount::Mask | Mount::Cover(_)) => matches!(around, Some(Mount::ReadOnly | Mount::Layered { .. })),
                 (
                     Some(Mount::ReadOnly | Mount::Link(_)),
                     Mount::ReadOnly | Mount::Link(_) | Mount::File(_) | Mount::Layered { .. },

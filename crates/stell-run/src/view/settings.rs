@@ -2,11 +2,15 @@
 
 use std::{fs, path::Path};
 
+use bstr::ByteSlice;
 use serde_json::Value;
 use stell_changes::Snapshot;
 use stell_sandbox::Mount;
 
-use super::{Builder, filter};
+use super::{
+    Builder, filter,
+    secrets::{REMOVED, with_clean_urls},
+};
 use crate::client::{Client, Settings};
 
 pub const IN_HOME: [&str; 10] = [
@@ -21,8 +25,9 @@ pub const IN_HOME: [&str; 10] = [
     ".tool-versions",
     ".m2/settings.xml",
 ];
-const IN_SYSTEM: [&str; 7] = [
+const IN_SYSTEM: [&str; 8] = [
     "/etc/environment",
+    "/etc/maven/settings.xml",
     "/etc/npmrc",
     "/etc/pip.conf",
     "/etc/uv/uv.toml",
@@ -62,7 +67,11 @@ impl Builder<'_> {
                 |name| crate::registries::cargo_home(self.places).join(name),
             );
             if let Some(text) = self.read_settings(&on_host) {
-                self.add(home.join(name), Mount::File(filter::filtered(name, &text)));
+                let text = filter::filtered(name, &text);
+                if text.contains_str(REMOVED) {
+                    self.view.notes.push(format!("a URL in ~/{name} seems to hold a token, which the run does not get; if it is none, add --read ~/{name}"));
+                }
+                self.add(home.join(name), Mount::File(text));
             }
         }
         IN_SYSTEM.iter().for_each(|file| self.cover_settings(file.as_ref()));
@@ -93,15 +102,41 @@ impl Builder<'_> {
             let Some(real) = self.resolve(&client.on_host(self.places, path)) else { continue };
             if real.is_dir() {
                 self.add_layered(path, None, &real);
+                self.hide_secrets(&real, &home.join(path));
                 // Skills and commands are often links into a folder of the user's own.
                 let links = fs::read_dir(&real)
                     .into_iter()
                     .flatten()
                     .flatten()
                     .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-                links.for_each(|link| self.follow_and_show(&link.path()));
+                for link in links {
+                    if let Some(target) = self.follow(&link.path()).filter(|target| self.show(target)) {
+                        self.hide_secrets(&target, &target);
+                    }
+                }
             } else if let Some(text) = self.read_settings(&real) {
                 self.add(home.join(path), Mount::File(text));
+            }
+        }
+    }
+
+    /// `folder` appears at `inside`. A skill may come with its `.env`, and a plugin with the login that cloned it.
+    fn hide_secrets(&mut self, folder: &Path, inside: &Path) {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
+            if name == ".git" {
+                let config = fs::read(entry.path().join("config")).unwrap_or_default();
+                let lines = config
+                    .lines_with_terminator()
+                    .filter(|line| !line.to_ascii_lowercase().contains_str("extraheader"));
+                let clean: Vec<u8> = lines.flat_map(with_clean_urls).collect();
+                if kind.is_dir() && clean != config {
+                    self.add(inside.join(".git/config"), Mount::Cover(clean));
+                }
+            } else if kind.is_dir() && name != "node_modules" {
+                self.hide_secrets(&entry.path(), &inside.join(name));
+            } else if kind.is_file() && stell_changes::is_secret(name.as_encoded_bytes()) {
+                self.add(inside.join(name), Mount::Cover(Vec::new()));
             }
         }
     }
@@ -113,6 +148,18 @@ impl Builder<'_> {
             self.view.notes.push(format!("{} cannot be parsed, so the run goes without it", file.display()));
         }
         let mut content = parsed.flatten().unwrap_or_default();
+        let original = client.variables_set_in(self.places, path);
+        let is_given = |name: &String| {
+            self.access.placeholder_of(name).is_some() || self.access.variables.iter().any(|(given, _)| given == name)
+        };
+        let lost: Vec<String> =
+            original.into_iter().filter(|name| content["env"].get(name).is_none() && !is_given(name)).collect();
+        if !lost.is_empty() {
+            self.view.notes.push(format!(
+                "~/{path} sets {}, which may be secret and stay outside; --env passes a variable",
+                lost.join(", ")
+            ));
+        }
         content
             .as_object_mut()
             .into_iter()

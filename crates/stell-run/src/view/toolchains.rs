@@ -78,6 +78,7 @@ impl Builder<'_> {
             env::var_os("NVM_DIR").map(PathBuf::from).filter(|nvm| nvm.is_absolute() && nvm.join("nvm.sh").exists())
         {
             self.follow_and_show(&nvm);
+            self.cover_node_settings(&nvm);
         }
         if Path::new("/usr/bin/rustup").exists() {
             self.add_rustup("/usr/bin".as_ref());
@@ -122,6 +123,7 @@ impl Builder<'_> {
         if MARKERS.iter().any(|(name, below)| has(name) && parent.join(name).join(below).exists()) && self.show(parent)
         {
             self.cover_java_trust(&parent.join("lib/security/cacerts"));
+            self.cover_node_settings(parent);
             return self.cover_settings(&parent.join("conf/settings.xml"));
         }
         // ~/.local/share holds every application's data.
@@ -132,6 +134,17 @@ impl Builder<'_> {
                 || path.canonicalize().is_ok_and(|real| BESIDE_BIN.iter().any(|name| real == parent.join(name)));
             if has(name) || links.iter().any(|link| link.file_name() == name) && stays_inside() {
                 self.follow_and_show(&path);
+            }
+        }
+    }
+
+    /// Where `npm config set --global` writes, for each Node of a version manager's.
+    fn cover_node_settings(&mut self, manager: &Path) {
+        let Some(manager) = self.resolve(manager) else { return };
+        for folder in ["versions/node", "versions", "installs/node", "installs/nodejs"] {
+            let versions = fs::read_dir(manager.join(folder)).into_iter().flatten().flatten();
+            for version in versions.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+                self.cover_settings(&version.path().join("etc/npmrc"));
             }
         }
     }

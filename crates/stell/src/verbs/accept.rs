@@ -50,7 +50,7 @@ pub fn execute(arguments: Arguments, output: &mut Output) -> Outcome {
         sensitive: paths(&arguments.sensitive)?,
         ignored: arguments.ignored,
     };
-    let (accepted, left) = runs.accept(&run, &selection)?;
+    let stell_run::Taken { accepted, left, kept_caches } = runs.accept(&run, &selection)?;
     let is_pending = left.as_ref().is_some_and(Changes::needs_review);
     if accepted.applied.is_empty() && !is_pending {
         super::mention_others(&mut runs, &run)?;
@@ -64,7 +64,9 @@ pub fn execute(arguments: Arguments, output: &mut Output) -> Outcome {
         "pending": is_pending,
     });
     let way_to_top = runs.places.current.strip_prefix(&run.project).map_or(0, |below| below.components().count());
-    output.answer(object, describe(&run.id, &accepted, left.as_ref(), &"../".repeat(way_to_top)))
+    let mut lines = describe(&run.id, &accepted, left.as_ref(), &"../".repeat(way_to_top));
+    lines.extend(kept_caches.then(|| "  its additions to package caches are kept for this project's runs".into()));
+    output.answer(object, lines)
 }
 
 fn describe(id: &str, accepted: &Accepted, left: Option<&Changes>, way_to_top: &str) -> Vec<String> {

@@ -150,3 +150,15 @@ fn one_secret_can_be_bound_twice() {
         (&*format!("Bearer {SECRET}"), "", SECRET)
     );
 }
+
+#[test]
+fn a_proxy_that_quotes_the_request_does_not_give_its_password_away() {
+    let (proxy, mut world) = (Origin::start(), world());
+    world.set("http_proxy", &format!("http://me:made-up-password@127.0.0.1:{}", proxy.port));
+    let page = world.try_run("--allow a.invalid", "curl -sf http://a.invalid/echo/plain").succeeds();
+    let sent = proxy.take()[0].header("proxy-authorization").to_owned();
+    assert!(
+        sent.starts_with("Basic ") && page.contains("proxy-authorization=Basic ") && !page.contains(&sent),
+        "{page}"
+    );
+}

@@ -30,10 +30,40 @@ fn a_grant_counts_at_once_for_a_live_run_and_for_its_scope_alone() {
 }
 
 #[test]
+fn a_registrys_token_goes_with_reads_alone_however_the_file_is_saved() {
+    let (origin, mut world) = (Origin::start(), world());
+    world.policy_with_origin(&origin, &["r.example.com:443"], "[network]\nread = ['r.example.com']");
+    let ask = r#"curl -sf -H "Authorization: Bearer $(grep -o 'stell_[a-z]*' ~/.npmrc)" https://r.example.com"#;
+    let sent = || origin.take().pop().unwrap().header("authorization").to_owned();
+    for line in
+        ["\u{feff}//r.example.com/:_authToken='made-up-token'\r\n", "//r.example.com/:_auth = made-up-token ; work"]
+    {
+        world.write("~/.npmrc", line);
+        world.run(ask);
+        assert_eq!(sent(), "Bearer made-up-token");
+    }
+    let live = world.start("", "true", &format!("{ask} -X PUT"));
+    world.sh("stell allow r.example.com");
+    live.finish().succeeds();
+    assert!(sent().starts_with("Bearer stell_"));
+}
+
+#[test]
+fn learn_names_files_plainly_and_never_a_login() {
+    let world = world();
+    world.write("~/.claude/.credentials.json", "{}");
+    world.write("~/notes", "");
+    let ran = world.try_run("--learn", "cd src; not cat ../../notes; not cat ~/.claude/.credentials.json 2> /dev/null");
+    assert!(ran.stderr.contains(r#"read = ["~/notes"]"#), "{}", ran.stderr);
+}
+
+#[test]
 fn a_grant_cannot_open_what_the_policy_denies() {
     let world = world();
-    world.policy("network.deny = ['a.example.com']");
     world.sh("stell allow a.example.com");
+    world.policy("network.deny = ['a.example.com']");
+    world.try_sh("stell allow a.example.com --read").says(2, &["network.deny"]);
+    assert_eq!(world.sh("stell allow --list --user"), "");
     assert!(world.run("curl -s https://a.example.com").contains("network.deny"));
 }
 

@@ -11,8 +11,7 @@ const MESSAGES: &str = "-H \"x-api-key: $ANTHROPIC_API_KEY\" https://api.anthrop
 fn with_client(origin: &Origin, policy: &str) -> World {
     let mut world = world();
     world.policy_with_origin(origin, &["api.anthropic.com:443", "api.openai.com:443", "llm.example.com:443"], policy);
-    world.sh("mkdir ~/bin; ln -s /bin/sh ~/bin/claude");
-    world.prepend_path(&world.home.join("bin"));
+    world.stand_in_for("claude");
     world.set("ANTHROPIC_API_KEY", KEY);
     world.set("OPENAI_API_KEY", "sk-made-up-other");
     world
