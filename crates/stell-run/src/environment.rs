@@ -58,11 +58,12 @@ const PASSED: &[&str] = &[
     "VOLTA_HOME",
 ];
 
-const SET: [(&str, &str); 7] = [
+const SET: [(&str, &str); 8] = [
     ("PATH", "/usr/local/bin:/usr/bin:/bin"),
     // The settings lose this with their credentials, and without it cargo sends no token, not even a placeholder.
     ("CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS", "cargo:token"),
     ("ELECTRON_DISABLE_SANDBOX", "1"),
+    ("NPM_CONFIG_LOGS_DIR", "/tmp/npm-logs"),
     // With a new HOME it would check at every run.
     ("NPM_CONFIG_UPDATE_NOTIFIER", "false"),
     ("PUPPETEER_DANGEROUS_NO_SANDBOX", "true"),

@@ -29,7 +29,8 @@ const CACHES: [(&str, &str, &str); 14] = [
     (".gradle/caches", "GRADLE_USER_HOME", "caches"),
     (".local/share/pnpm/store", "PNPM_HOME", "store"),
     (".m2/repository", "", ""),
-    (".npm/_cacache", "npm_config_cache", "_cacache"),
+    // Not `_cacache` alone, which `npm cache clean` could not remove if it were a mount point.
+    (".npm", "npm_config_cache", ""),
     ("go/pkg", "GOPATH", "pkg"),
 ];
 

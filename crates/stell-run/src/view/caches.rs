@@ -19,6 +19,8 @@ impl Builder<'_> {
                 (None, None) => {}
             }
         }
+        // They hold the command lines of the user's other work.
+        self.add(self.places.home_inside().join(".npm/_logs"), Mount::Mask);
     }
 
     /// `path` is below HOME, and `on_host` is resolved.

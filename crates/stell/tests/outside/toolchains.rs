@@ -54,6 +54,8 @@ fn npm_with_node_in_nvms_layout() {
     let configure = r#"echo node_modules >> .gitignore; printf '%s\n' "registry=$REGISTRY/" "//packages.example.com/files/:_authToken=$TOKEN" update-notifier=false > ~/.npmrc"#;
     let world = with_registry(&origin, world, publish, configure);
     installs_and_keeps(&origin, &world, "npm install; npm -s test", "npm install --offline; npm -s test", true);
+    world.write("~/.npm/_logs/old.log", "other work");
+    world.run("not cat ~/.npm/_logs/old.log; npm cache clean --force; not npm install --offline; npm install");
 }
 
 const WHEEL: &str = r#"mkdir word-1.dist-info; echo 'WORD = "works"' > word.py; cd word-1.dist-info; touch RECORD
