@@ -5,7 +5,11 @@ use std::{env, fs, path::PathBuf};
 use http::Uri;
 use stell_policy::{Host, Target};
 
-use crate::{Places, environment::REGISTRY_URLS, view::SETTINGS_IN_HOME};
+use crate::{
+    Places,
+    environment::REGISTRY_URLS,
+    view::{SETTINGS_IN_HOME, secret_of},
+};
 
 pub struct Token {
     pub target: Target,
@@ -77,7 +81,7 @@ fn npm_token(line: &str) -> Option<Token> {
 /// A password with an escape in it is written one way and sent another, so it is left out.
 fn url_password(url: &str) -> Option<Token> {
     let (login, _) = url.split_once("://")?.1.split('/').next()?.rsplit_once('@')?;
-    let secret = login.split_once(':').map_or(login, |(_, password)| password);
+    let secret = secret_of(login);
     (!secret.is_empty() && !secret.contains(['%', '$'])).then_some(Token {
         target: target_of(url)?,
         secret: secret.to_owned(),

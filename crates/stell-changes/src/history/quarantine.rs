@@ -41,6 +41,11 @@ pub fn checked(workspace: &Workspace) -> Git {
 pub fn check(workspace: &Workspace, views: &Views, claims: &Claims, accepted: &Refs) -> Result<BTreeSet<Id>> {
     let repository = workspace.folder.join(REPOSITORY);
     let (base, unchecked) = (views.snapshot.entry(b".git")?.view, repository.join("unchecked"));
+    // The run may since have pruned what was accepted from it.
+    let last_checked = workspace.folder.join("last-checked");
+    if !last_checked.exists() && repository.join("objects").exists() {
+        fs::rename(repository.join("objects"), &last_checked).at("move", &repository)?;
+    }
     files::remove_tree(&repository)?;
     let checked = checked(workspace);
     for folder in ["refs", "objects/pack", "unchecked/pack"] {
@@ -55,7 +60,9 @@ pub fn check(workspace: &Workspace, views: &Views, claims: &Claims, accepted: &R
         fs::write(repository.join(name), content).at("write", repository.join(name))?;
     }
 
-    let raw = checked.clone().with("GIT_OBJECT_DIRECTORY", &unchecked);
+    let sources: Vec<PathBuf> =
+        object_folders(workspace).into_iter().chain(last_checked.exists().then(|| last_checked.clone())).collect();
+    let raw = checked.clone().borrowing_from(&sources).with("GIT_OBJECT_DIRECTORY", &unchecked);
 
     for (name, object) in new_objects(&base, &views.run.entry(b".git")?.view)? {
         let (folder, file) = path::split(&name);
@@ -89,6 +96,7 @@ pub fn check(workspace: &Workspace, views: &Views, claims: &Claims, accepted: &R
     };
     let on_remotes = if remotes.is_empty() { Vec::new() } else { list().unwrap_or_default() };
     files::remove_tree(&unchecked)?;
+    files::remove_tree(&last_checked)?;
     Ok(on_remotes.lines().map(|id| id.to_str_lossy().into()).collect())
 }
 

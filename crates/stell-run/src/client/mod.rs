@@ -78,12 +78,6 @@ impl Client {
         stored(true).or_else(|| variable(name)).or_else(|| stored(false))
     }
 
-    /// The names under `env` in a JSON settings file.
-    pub fn variables_set_in(&self, places: &Places, path: &str) -> Vec<String> {
-        let settings = login::read_json(&self.on_host(places, path)).unwrap_or_default();
-        settings["env"].as_object().into_iter().flat_map(|variables| variables.keys().cloned()).collect()
-    }
-
     /// The host's files that may hold its keys or its refresh token.
     pub fn login_files(&self, places: &Places) -> Vec<PathBuf> {
         let files =

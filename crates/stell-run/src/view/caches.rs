@@ -13,14 +13,22 @@ pub const WORK: &str = "layers";
 impl Builder<'_> {
     pub(super) fn add_caches(&mut self) {
         for (path, kept, on_host) in Kept::of(self.places, &self.project.root).caches(self.places) {
+            if path == ".npm" {
+                self.hide_npms_records(&on_host);
+            }
             match (on_host.exists().then(|| self.resolve(&on_host)).flatten(), kept) {
                 (Some(real), kept) => self.add_layered(path, kept, &real),
                 (None, Some(kept)) => self.add_lowers(path, vec![kept]),
                 (None, None) => {}
             }
         }
-        // They hold the command lines of the user's other work.
-        self.add(self.places.home_inside().join(".npm/_logs"), Mount::Mask);
+    }
+
+    /// Beside its cache, npm keeps the command lines of the user's other work.
+    fn hide_npms_records(&mut self, on_host: &Path) {
+        for name in ["_logs", "_npx"].into_iter().filter(|name| on_host.join(name).exists()) {
+            self.add(self.places.home_inside().join(".npm").join(name), Mount::Scratch(None));
+        }
     }
 
     /// `path` is below HOME, and `on_host` is resolved.

@@ -1,5 +1,7 @@
 //! Takes credentials out of settings files.
 
+use std::{collections::BTreeSet, path::Path};
+
 use bstr::ByteSlice;
 use serde_json::Value;
 
@@ -10,12 +12,32 @@ const DROPPED: [&str; 12] =
     ["auth", "cafile", "cainfo", "cert", "credential", "header", "key", "otp", "pass", "proxy", "secret", "token"];
 
 /// Words in the name of a variable that is taken to hold no secret.
-const PLAIN_VARIABLES: [&str; 8] = ["ENV", "LEVEL", "LOG", "MAX", "MODE", "MODEL", "RUSTFLAGS", "TIMEOUT"];
+const PLAIN_VARIABLES: [&str; 10] =
+    ["CC", "CXX", "ENV", "LEVEL", "LOG", "MAX", "MODE", "MODEL", "RUSTFLAGS", "TIMEOUT"];
+
+/// A hook or a server that loses one of these goes whole, since half a command could do something else.
+const COMMAND_PARTS: [&str; 2] = ["args", "command"];
 
 fn is_dropped(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     let is_harmless = key == "goproxy" || key.ends_with(":registry") || key.contains("max") && key.ends_with("tokens");
     !is_harmless && (key == "ca" || key == "ca[]" || DROPPED.iter().any(|word| key.contains(word)))
+}
+
+/// The properties of a Maven profile that are plainly no secret: URLs, versions and switches.
+fn plain_properties(text: &[u8]) -> Vec<u8> {
+    let tags: Vec<&[u8]> = text.split_str("<").collect();
+    let plain = tags.windows(2).filter_map(|pair| {
+        let (name, value) =
+            pair[0].split_once_str(">").filter(|(name, _)| pair[1].starts_with(&[b"/", *name].concat()))?;
+        let is_version = value.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
+        let is_plain = is_version
+            || value.starts_with(b"http") && value.contains_str("://")
+            || matches!(value, b"true" | b"false" | b"UTF-8");
+        (is_plain && !is_dropped(&name.to_str_lossy()) && !names_a_secret(name))
+            .then(|| [b"<", pair[0], b"</", name, b">"].concat())
+    });
+    [b"<properties>".to_vec(), plain.flatten().collect(), b"</properties>".to_vec()].concat()
 }
 
 /// Maven's. Its credentials are all in `servers`, `proxies` and the `properties` of profiles.
@@ -24,9 +46,12 @@ fn filtered_xml(text: &[u8]) -> Vec<u8> {
         let mut parts = text.split_str(open);
         let mut kept = parts.next().unwrap_or_default().to_vec();
         for part in parts {
-            let rest =
-                part.split_once_str(close).map(|(_, rest)| rest).or_else(|| part.trim_start().strip_prefix(b"/>"));
-            kept.extend(rest.unwrap_or_default());
+            let (inside, rest) =
+                part.split_once_str(close).unwrap_or((b"", part.trim_start().strip_prefix(b"/>").unwrap_or_default()));
+            if open == "<properties" {
+                kept.extend(plain_properties(inside));
+            }
+            kept.extend(rest);
         }
         kept
     };
@@ -63,48 +88,65 @@ fn filtered_lines(text: &[u8]) -> Vec<u8> {
     kept
 }
 
-/// Returns whether `value` may stay under `key`.
-fn filter_value(key: &str, value: &mut Value) -> bool {
-    // Under these, any name may hold a secret.
-    let holds_anything = matches!(key, "env" | "environment" | "headers" | "http_headers" | "set");
+/// The dotted names of the settings that were dropped or changed.
+pub type Lost = BTreeSet<String>;
+
+/// Returns whether `value` may stay at `place`, a dotted name that ends with `key`.
+fn filter_value(place: &str, key: &str, value: &mut Value, lost: &mut Lost) -> bool {
+    let names_variables = ["env_key", "env_var", "env_http_headers"].iter().any(|end| key.ends_with(end));
     match value {
-        Value::String(text) if is_stand_in(text.as_bytes()) => return true,
+        _ if names_variables => true,
+        Value::String(text) if is_stand_in(text.as_bytes()) => true,
         Value::String(text) => {
-            *text = with_clean_urls(text.as_bytes()).to_str_lossy().into();
-            let names_a_variable = key.ends_with("env_key") || key.ends_with("env_var");
-            return names_a_variable
-                || !is_dropped(key) && !has_token(text.as_bytes()) && !gives_a_secret(text.as_bytes());
+            let clean = with_clean_urls(text.as_bytes()).to_str_lossy().into_owned();
+            lost.extend((clean != *text).then(|| place.to_owned()));
+            *text = clean;
+            let is_file = text.starts_with('/') && Path::new(text).exists();
+            !is_dropped(key) && (is_file || !has_token(text.as_bytes()) && !gives_a_secret(text.as_bytes()))
         }
         Value::Array(items) => {
-            let mut is_announced = false;
+            let (before, mut is_announced) = (items.len(), false);
             items.retain_mut(|item| {
                 let word = item.as_str().unwrap_or_default().as_bytes();
                 let is_secret = is_announced && !word.starts_with(b"-") && !is_stand_in(word);
                 is_announced = word.starts_with(b"-") && names_a_secret(word);
-                !is_secret && filter_value(key, item)
+                !is_secret && filter_value(place, key, item, lost)
             });
+            lost.extend((items.len() < before).then(|| place.to_owned()));
+            items.len() == before || !COMMAND_PARTS.contains(&key)
         }
-        Value::Object(members) => members.retain(|name, member| {
-            let is_plain = |text: &str| {
-                let is_setting =
-                    name.split('_').any(|word| PLAIN_VARIABLES.contains(&word)) && !names_a_secret(name.as_bytes());
-                text.starts_with('/') || text.len() < 6 || is_stand_in(text.as_bytes()) || is_setting
-            };
-            let text = member.get("value").filter(|_| member.get("relative").is_none()).unwrap_or(member).as_str();
-            (!holds_anything || text.is_none_or(is_plain)) && filter_value(name, member)
-        }),
-        _ => {}
+        Value::Object(members) => {
+            // Under these, any name may hold a secret.
+            let holds_anything = matches!(key, "env" | "environment" | "headers" | "http_headers" | "set");
+            let mut is_whole = true;
+            members.retain(|name, member| {
+                let text = member.get("value").filter(|_| member.get("relative").is_none()).unwrap_or(member).as_str();
+                let place = if place.is_empty() { name.clone() } else { format!("{place}.{name}") };
+                let stays = (!holds_anything || text.is_none_or(|text| is_plain_variable(name, text)))
+                    && filter_value(&place, name, member, lost);
+                is_whole &= stays || !COMMAND_PARTS.contains(&name.as_str());
+                lost.extend((!stays).then_some(place));
+                stays
+            });
+            is_whole
+        }
+        _ => true,
     }
-    true
 }
 
-/// Reads TOML, or JSON with comments, and filters it.
-pub fn structured(name: &str, text: &[u8]) -> Option<Value> {
-    let text = text.to_str().ok()?;
+fn is_plain_variable(name: &str, value: &str) -> bool {
+    let is_setting = name.split('_').any(|word| PLAIN_VARIABLES.contains(&word)) && !names_a_secret(name.as_bytes());
+    value.starts_with('/') || value.len() < 6 || is_stand_in(value.as_bytes()) || is_setting
+}
+
+/// Reads TOML, or JSON with comments, and filters it. If `only` names keys, others are not taken.
+pub fn structured(name: &str, text: &[u8], only: &[&str]) -> Option<(Value, Lost)> {
+    let (text, mut lost) = (text.to_str().ok()?, Lost::new());
     let mut value: Value =
         if name.ends_with(".toml") { toml::from_str(text).ok()? } else { json5::from_str(text).ok()? };
-    filter_value("", &mut value);
-    Some(value).filter(Value::is_object)
+    value.as_object_mut()?.retain(|key, _| only.is_empty() || only.contains(&key.as_str()));
+    filter_value("", "", &mut value, &mut lost);
+    Some((value, lost))
 }
 
 pub fn written(name: &str, value: &Value) -> Vec<u8> {
@@ -116,7 +158,7 @@ pub fn filtered(name: &str, text: &[u8]) -> Vec<u8> {
     match name.rsplit('.').next() {
         // UTF-16 would slip every key past the filter.
         _ if text.contains(&0) => Vec::new(),
-        Some("toml") => structured(name, text).map(|value| written(name, &value)).unwrap_or_default(),
+        Some("toml") => structured(name, text, &[]).map(|(value, _)| written(name, &value)).unwrap_or_default(),
         Some("xml") => filtered_xml(text),
         _ => filtered_lines(text),
     }
@@ -128,14 +170,24 @@ mod tests {
 
     #[test]
     fn what_is_no_secret_stays() {
-        let lines = "@auth0:registry=https://u:${A}@r.example/\n//r.example/:_authToken='stell_abcdefghijklmnopqrstuvwxyzabcdefgh'\n";
+        let lines = "@auth0:registry=https://u:${A}@artifactory01prod.example/\n//r.example/:_authToken='stell_abcdefghijklmnopqrstuvwxyzabcdefgh'\n";
         assert_eq!(filtered(".npmrc", lines.as_bytes()).as_bstr(), lines);
         let settings = serde_json::json!({
             "env": { "NODE_ENV": "production", "CLAUDE_CODE_MAX_OUTPUT_TOKENS": "128000", "BASH_DEFAULT_TIMEOUT_MS": "600000" },
-            "args": ["--token", "${T}", "--no-auth", "--port", "1", "KEY=$KEY run --api-key \"$KEY\""],
+            "args": ["--token", "${T}", "--no-auth", "/data", "sort --key 2", "sorted(key=str)", "Bash(API_KEY=:*)", "KEY=$KEY run --api-key \"$KEY\""],
             "headers": { "Authorization": "Bearer ${T}" },
         });
-        assert_eq!(structured("settings.json", settings.to_string().as_bytes()), Some(settings));
+        assert_eq!(structured("settings.json", settings.to_string().as_bytes(), &[]), Some((settings, Lost::new())));
+        let maven = "<properties><a.url>https://r.example</a.url><release>17</release></properties>";
+        assert_eq!(filtered("settings.xml", maven.as_bytes()).as_bstr(), maven);
+    }
+
+    #[test]
+    fn a_server_that_loses_an_argument_goes_whole_and_is_named() {
+        let text = br#"{servers: {a: {command: "a", args: ["--password", "x"]}, b: {command: "b"}}}"#;
+        let (settings, lost) = structured("settings.json", text, &[]).unwrap();
+        assert_eq!(settings, serde_json::json!({ "servers": { "b": { "command": "b" } } }));
+        assert!(lost.contains("servers.a"));
     }
 
     #[test]
@@ -161,11 +213,15 @@ mod tests {
                 "env",
                 "GOPROXY=https://u:stell_abcdefghijklmn@a.example,https://u:SECRET@r.example\nA_KEY=${A:-SECRET}\nB=https://u:SECRET@${H}",
             ),
-            ("settings.xml", "<url>https://r.example/SECRET0123456789/</url>"),
+            (
+                "settings.xml",
+                "<url>https://r.example/SECRET0123456789/</url><properties><login>SECRET</login></properties>",
+            ),
+            ("pip.conf", "index-url = https://SECRET:x-oauth-basic@r.example"),
             (
                 "settings.json",
                 r#"{url: "https://r.example/SECRET-01234567-0123-0123-0123-0123456789ab", allow: ["Bash(PGPASSWORD=SECRET psql:*)"],
-                    args: ["--password", "SECRET", "Server=db;Password=SECRET", "a --token SECRET", "Authorization: Bearer SECRET"]}"#,
+                    other: ["--password", "SECRET", "Server=db;Password=SECRET", "a --token SECRET", "Authorization: Bearer SECRET"]}"#,
             ),
             (".yarnrc", "registry \"https://r.example\"\n\"//r.example/:_password\" \"SECRET\"\n"),
             ("pip.conf", "[global]\nextra-index-url =\n    https://SECRET@r.example/a?b=c\npassword:\n    SECRET\n"),
@@ -176,7 +232,7 @@ mod tests {
             ),
         ];
         for (name, text) in cases {
-            let as_json = || written(name, &structured(name, text.as_bytes()).unwrap());
+            let as_json = || written(name, &structured(name, text.as_bytes(), &[]).unwrap().0);
             let clean =
                 String::from_utf8(if name.ends_with(".json") { as_json() } else { filtered(name, text.as_bytes()) })
                     .unwrap();

@@ -18,7 +18,7 @@ use std::{
 pub use caches::WORK as LAYERS_WORK;
 pub use filter::filtered;
 pub use grants::visibility;
-pub use secrets::with_clean_urls;
+pub use secrets::{secret_of, with_clean_urls};
 pub use settings::IN_HOME as SETTINGS_IN_HOME;
 use stell_changes::{Project, Snapshot};
 use stell_gate::TrustStore;

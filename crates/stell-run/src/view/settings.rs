@@ -69,7 +69,7 @@ impl Builder<'_> {
             if let Some(text) = self.read_settings(&on_host) {
                 let text = filter::filtered(name, &text);
                 if text.contains_str(REMOVED) {
-                    self.view.notes.push(format!("a URL in ~/{name} seems to hold a token, which the run does not get; if it is none, add --read ~/{name}"));
+                    self.view.notes.push(format!("a URL in ~/{name} seems to hold a token, which the run does not get; --read ~/{name} would show the file whole, with any secret in it"));
                 }
                 self.add(home.join(name), Mount::File(text));
             }
@@ -143,27 +143,19 @@ impl Builder<'_> {
 
     fn rebuilt(&mut self, client: &Client, Settings { path, only, overrides }: &Settings) -> Value {
         let file = client.on_host(self.places, path);
-        let parsed = self.read_settings(&file).map(|text| filter::structured(path, &text));
+        let parsed = self.read_settings(&file).map(|text| filter::structured(path, &text, only));
         if parsed.as_ref().is_some_and(Option::is_none) {
             self.view.notes.push(format!("{} cannot be parsed, so the run goes without it", file.display()));
         }
-        let mut content = parsed.flatten().unwrap_or_default();
-        let original = client.variables_set_in(self.places, path);
-        let is_given = |name: &String| {
-            self.access.placeholder_of(name).is_some() || self.access.variables.iter().any(|(given, _)| given == name)
-        };
-        let lost: Vec<String> =
-            original.into_iter().filter(|name| content["env"].get(name).is_none() && !is_given(name)).collect();
+        let (mut content, lost) = parsed.flatten().unwrap_or_default();
+        let is_given =
+            |place: &str| self.access.variables.iter().any(|(name, _)| place.strip_prefix("env.") == Some(name));
+        let is_in_another = |place: &str| place.match_indices('.').any(|(end, _)| lost.contains(&place[..end]));
+        let lost: Vec<&str> =
+            lost.iter().map(String::as_str).filter(|place| !is_given(place) && !is_in_another(place)).collect();
         if !lost.is_empty() {
-            self.view.notes.push(format!(
-                "~/{path} sets {}, which may be secret and stay outside; --env passes a variable",
-                lost.join(", ")
-            ));
+            self.view.notes.push(format!("what may be secret in ~/{path} stays outside: {}", lost.join(", ")));
         }
-        content
-            .as_object_mut()
-            .into_iter()
-            .for_each(|keys| keys.retain(|key, _| only.is_empty() || only.contains(&key.as_str())));
         let key = client
             .services
             .iter()

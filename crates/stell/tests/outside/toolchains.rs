@@ -15,7 +15,7 @@ fn with_registry(origin: &Origin, mut world: World, publish: &str, configure: &s
     origin.serve_folder(&world.home.join("registry"));
     world.sh(&format!("mkdir ~/registry ~/source; (cd ~/source; {publish}) > /dev/null; TOKEN={TOKEN}; {configure}"));
     world.try_sh("stell init").says(0, &["packages.example.com"]);
-    world.sh(&format!(r#"sed -i "s/^host_ports.*/connect_to = {{ 'packages.example.com:443' = '127.0.0.1:{}' }}/" ~/.config/stell/policy.toml"#, origin.port));
+    world.sh(&format!(r#"sed -i "s/^# host_ports.*/connect_to = {{ 'packages.example.com:443' = '127.0.0.1:{}' }}/" ~/.config/stell/policy.toml"#, origin.port));
     world
 }
 
@@ -55,7 +55,8 @@ fn npm_with_node_in_nvms_layout() {
     let world = with_registry(&origin, world, publish, configure);
     installs_and_keeps(&origin, &world, "npm install; npm -s test", "npm install --offline; npm -s test", true);
     world.write("~/.npm/_logs/old.log", "other work");
-    world.run("not cat ~/.npm/_logs/old.log; npm cache clean --force; not npm install --offline; npm install");
+    world.write("~/.npm/_npx/old", "other work");
+    world.run("not grep -rs 'other work' ~/.npm; touch ~/.npm/_npx/new; npm cache clean --force; not npm install --offline; npm install");
 }
 
 const WHEEL: &str = r#"mkdir word-1.dist-info; echo 'WORD = "works"' > word.py; cd word-1.dist-info; touch RECORD

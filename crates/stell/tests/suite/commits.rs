@@ -270,7 +270,10 @@ fn a_continued_run_may_tag_amend_and_branch_after_an_accept() {
     let world = world();
     world.run("touch a; git add a; git commit -qm one; git tag -a v1 -m v1");
     for (script, log) in [
-        ("git commit -q --amend -m amended", "amended\nfirst"),
+        (
+            "git commit -q --amend -m amended; git tag -d v1; git reflog expire --expire=now --all; git gc -q --prune=now",
+            "amended\nfirst",
+        ),
         ("git switch -qc other HEAD~; git commit -q --allow-empty -m other", "other\nfirst"),
     ] {
         world.sh("stell accept");

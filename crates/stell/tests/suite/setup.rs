@@ -139,7 +139,12 @@ fn secrets_beside_a_clients_instructions_and_a_toolchain_stay_outside() {
     let ran = world.try_sh("ln -s ~/dotfiles/b ~/.claude/skills/b; stell run -- claude -c 'env; find ~/.claude ~/.nvm ~/dotfiles -type f -exec cat {} +'");
     let ran = ran.says(
         0,
-        &["network: visible.example (inference)", "ANTHROPIC_AUTH_TOKEN=stell_", "sets DSN,", "removed-by-stell"],
+        &[
+            "network: visible.example (inference)",
+            "ANTHROPIC_AUTH_TOKEN=stell_",
+            "stays outside: env.DSN\n",
+            "removed-by-stell",
+        ],
     );
     assert!(!ran.stdout.contains("MADEUP") && ran.stdout.matches("visible").count() == 4, "{}", ran.stdout);
 }
