@@ -81,8 +81,18 @@ fn search(tops: &[PathBuf]) -> (Vec<PathBuf>, Option<Vec<u8>>) {
 }
 
 fn recheck(listing: &[u8]) -> Option<Vec<PathBuf>> {
+    let records: Vec<&[u8]> = listing.strip_suffix(b"\0.")?.split_str("\0").collect();
+    // Init is waiting for the plan, so its processor is free.
+    let (front, back) = records.split_at(records.len() / 2);
+    std::thread::scope(|scope| {
+        let helper = std::thread::Builder::new().spawn_scoped(scope, || closed_among(back)).ok()?;
+        Some([closed_among(front)?, helper.join().ok()??].concat())
+    })
+}
+
+fn closed_among(records: &[&[u8]]) -> Option<Vec<PathBuf>> {
     let mut closed = Vec::new();
-    for record in listing.strip_suffix(b"\0.")?.split_str("\0") {
+    for record in records {
         let (known, path) = record.split_once_str(" ")?;
         let path = Path::new(OsStr::from_bytes(path));
         let found = path.symlink_metadata().ok();
