@@ -26,7 +26,7 @@ pub use accept::{Accepted, Desk, Finished, Parked, Selection};
 pub use carry::{Cargo, carry, remove_below};
 pub use compare::{Change, ChangeKind, Changes};
 pub use error::{Conflict, Error, Result};
-pub use files::{create_private_folder, disk_use, remove_tree};
+pub use files::{create_private_folder, disk_use, lock as lock_folder, remove_tree};
 pub use git::config::{without_credentials, without_credentials_except};
 pub use history::{Commit, History, RefChange, Unseen};
 pub use project::{Project, program_folders};

@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use stell_changes::Project;
+use stell_changes::{Project, lock_folder};
 use stell_policy::{HostRule, Network, PolicyFile};
 
 use crate::{Places, Result, Runs, error::Doing};
@@ -66,9 +66,7 @@ impl Runs {
     /// Adds a grant, or with `remove` takes away whichever that host has in that scope. Returns whether it had one.
     pub fn change_grant(&mut self, grant: &Grant, remove: bool) -> Result<bool> {
         let (file, draft) = (self.places.grants_file(), self.places.state.join("grants.draft"));
-        let _turn = File::open(&self.places.state)
-            .and_then(|folder| folder.lock().map(|()| folder))
-            .at("lock", &self.places.state)?;
+        let _turn = lock_folder(&self.places.state)?;
         let (had, mut kept): (Vec<_>, Vec<_>) =
             read(&file)?.into_iter().partition(|known| (&known.host, &known.scope) == (&grant.host, &grant.scope));
         kept.extend((!remove).then(|| grant.clone()));

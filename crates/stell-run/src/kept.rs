@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use stell_changes::{Cargo, Project, carry, create_private_folder, remove_below, remove_tree};
+use stell_changes::{Cargo, Project, carry, create_private_folder, lock_folder, remove_below, remove_tree};
 
 use crate::{
     Places, Result,
@@ -95,7 +95,7 @@ impl Kept {
     }
 
     pub fn keep_history(&self, command: &[String], home: &Path) -> Result<()> {
-        let Some(client) = recognise(&Vec::from_iter(command.first().map(Into::into))) else { return Ok(()) };
+        let Some(client) = recognise(command) else { return Ok(()) };
         let (kept, _turn) = (self.folder.join("history"), self.lock()?);
         for (path, ending) in client.history {
             // Another database's log would corrupt this one.
@@ -109,7 +109,7 @@ impl Kept {
 
     fn lock(&self) -> Result<File> {
         create_private_folder(&self.folder)?;
-        File::open(&self.folder).and_then(|folder| folder.lock().map(|()| folder)).at("lock", &self.folder)
+        Ok(lock_folder(&self.folder)?)
     }
 }
 

@@ -4,7 +4,7 @@
 //! token, and when that runs out has the host's own client renew it.
 
 use std::{
-    fs::{self, File},
+    fs,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -76,7 +76,7 @@ impl Subscription {
             let good = || self.read(&file).and_then(|(token, is_good)| is_good.then_some(token));
             let renewed = || {
                 // One run renews, and the others find its work done.
-                let _turn = File::open(&state).and_then(|folder| folder.lock().map(|()| folder)).ok()?;
+                let _turn = stell_changes::lock_folder(&state).ok()?;
                 good().or_else(|| self.renew(client.program, &project).and_then(|()| good()))
             };
             good().or_else(renewed).ok_or_else(|| {

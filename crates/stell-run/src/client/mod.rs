@@ -5,7 +5,7 @@ mod presets;
 
 use std::{
     env,
-    ffi::OsString,
+    ffi::OsStr,
     path::{Path, PathBuf},
 };
 
@@ -49,7 +49,7 @@ pub struct Settings {
     pub overrides: &'static str,
 }
 
-pub fn recognise(command: &[OsString]) -> Option<&'static Client> {
+pub fn recognise(command: &[impl AsRef<OsStr>]) -> Option<&'static Client> {
     let program = Path::new(command.first()?).file_name()?;
     CLIENTS.iter().find(|client| program == client.program)
 }
